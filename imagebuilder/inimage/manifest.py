@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +40,12 @@ class Manifest:
     format: int = FORMAT
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=1) + "\n"
+        return json.dumps(vars(self), indent=1) + "\n"
 
     def labels(self) -> dict[str, str]:
         """The part that can be read without starting or pulling the image."""
         labels = {}
-        for name, value in asdict(self).items():
+        for name, value in vars(self).items():
             if name in ("wheels", "conda", "checks") or not value:
                 continue
             text = json.dumps(value) if isinstance(value, dict) else value

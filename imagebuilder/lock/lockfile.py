@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ def write_lock(path: Path, lock: Lock) -> None:
 
 def read_lock(path: Path) -> Lock:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = _parsed(path.read_text(encoding="utf-8-sig"))
         if document["format"] > FORMAT:
             raise BadInput(
                 f"{path} has lock format {document['format']}; this imagebuilder reads up to {FORMAT}.",
@@ -103,6 +104,13 @@ def read_lock(path: Path) -> Lock:
         ) from None
 
 
+@lru_cache(64)
+def _parsed(text: str) -> dict[str, Any]:
+    """Cells that differ only in GPUs, or in fields that install nothing, have the same lock."""
+    return tomllib.loads(text)
+
+
+@lru_cache(8192)
 def _pin(line: str) -> Pin:
     words = line.split()
     if not PIN_LINE.fullmatch(line):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 
@@ -16,5 +17,6 @@ class Recipe:
     gigabytes_per_compiler: float = 3
 
 
+@cache
 def recipe_for(package: str) -> Recipe:
     return Recipe(**json.loads(Path(__file__).with_suffix(".json").read_bytes()).get(package, {}))

@@ -1,13 +1,19 @@
 """A build context as a value: it can be hashed before anything is written."""
 
+import gzip
 import hashlib
+import io
+import os
 import shutil
+import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 
-# Text is written as it is; a Path is a user's file, copied with its mode.
-Files = Mapping[str, str | Path]
+FIXED_TIME = 315532800
+# Text is written as it is; bytes are from `as_tar`; a Path is a user's file, copied with its mode.
+Files = Mapping[str, str | bytes | Path]
 
 
 @dataclass(frozen=True)
@@ -22,22 +28,53 @@ class Context:
 
     def write(self, folder: Path) -> None:
         """Modes are fixed, so that neither the umask nor how imagebuilder was installed changes a layer."""
+        folder.mkdir(parents=True, exist_ok=True)
+        root, was_used = f"{folder}/", any(folder.iterdir())
+        for parent in sorted({parent for name in self.files for parent in _parents(name)}):
+            os.makedirs(root + parent, exist_ok=True)  # noqa: PTH103
+            os.chmod(root + parent, 0o755)  # noqa: PTH101
         for name, content in self.files.items():
-            path = folder / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            for parent in Path(name).parents[:-1]:
-                (folder / parent).chmod(0o755)
-            path.unlink(missing_ok=True)
-            if isinstance(content, str):
-                path.write_bytes(content.encode())
-                path.chmod(0o755 if content.startswith("#!") else 0o644)
-            elif content.is_symlink():
-                path.symlink_to(content.readlink())
-            elif content.is_dir():
-                path.mkdir(mode=0o755)
+            if isinstance(content, Path) and content.is_dir() and not content.is_symlink():
+                (folder / name).mkdir(exist_ok=True)
+                (folder / name).chmod(0o755)
+                continue
+            if was_used:
+                (folder / name).unlink(missing_ok=True)
+            if isinstance(content, Path):
+                _copy(content, folder / name)
             else:
-                shutil.copyfile(content, path)
-                path.chmod(0o755 if _is_executable(content) else 0o644)
+                _create(root + name, content.encode() if isinstance(content, str) else content)
+
+
+@lru_cache(4096)
+def _parents(name: str) -> tuple[str, ...]:
+    return tuple(map(str, PurePosixPath(name).parents[:-1]))
+
+
+def _create(path: str, data: bytes) -> None:
+    """Without pathlib, which would double the time that a large matrix takes."""
+    with open(path, "xb") as file:  # noqa: PTH123
+        os.fchmod(file.fileno(), 0o755 if data.startswith(b"#!") else 0o644)
+        file.write(data)
+
+
+def _copy(source: Path, path: Path) -> None:
+    if source.is_symlink():
+        path.symlink_to(source.readlink())
+    else:
+        shutil.copyfile(source, path)
+        path.chmod(0o755 if _is_executable(source) else 0o644)
+
+
+def as_tar(files: Mapping[str, str]) -> bytes:
+    """For `ADD`: one file is much quicker to write than a hundred."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = len(text.encode()), FIXED_TIME
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return gzip.compress(archive.getvalue(), compresslevel=1, mtime=0)
 
 
 def own_files(folder: Path, prefix: str) -> dict[str, str]:
@@ -53,9 +90,17 @@ def _is_executable(path: Path) -> bool:
     return bool(path.stat().st_mode & 0o100)
 
 
-def _fingerprint(content: str | Path) -> str:
-    if isinstance(content, str):
-        return hashlib.sha256(content.encode()).hexdigest()
+@lru_cache(512)
+def _hash(content: str | bytes) -> str:
+    """An archive counts by what it holds: builds of zlib compress differently."""
+    return hashlib.sha256(
+        content.encode() if isinstance(content, str) else gzip.decompress(content)
+    ).hexdigest()
+
+
+def _fingerprint(content: str | bytes | Path) -> str:
+    if not isinstance(content, Path):
+        return _hash(content)
     if content.is_symlink():
         return f"link to {content.readlink()}"
     if content.is_dir():

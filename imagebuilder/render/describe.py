@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from imagebuilder.compat.checked import CheckedCell, OpPlan
-from imagebuilder.inimage.manifest import Manifest
+from imagebuilder.inimage.manifest import LABEL_PREFIX, Manifest
 from imagebuilder.lock.lockfile import Lock, Pin
 from imagebuilder.paths import BUILT_IN
 from imagebuilder.render.base import Base, base_kind, is_slim
@@ -58,7 +58,7 @@ def manifest_for(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan, inputs:
     )
 
 
-def labels_for(cell: CheckedCell, manifest: Manifest) -> dict[str, str]:
+def labels_for(cell: CheckedCell, manifest: Manifest, layers: list[str], week: str) -> dict[str, str]:
     standard = {
         "title": manifest.stack,
         "description": cell.stack.description,
@@ -66,9 +66,9 @@ def labels_for(cell: CheckedCell, manifest: Manifest) -> dict[str, str]:
         "base.name": manifest.base_image,
         "base.digest": manifest.base_digest,
     }
-    return {
-        f"org.opencontainers.image.{key}": text for key, text in standard.items() if text
-    } | manifest.labels()
+    labels = {f"org.opencontainers.image.{key}": text for key, text in standard.items()} | manifest.labels()
+    labels |= {LABEL_PREFIX + "layers": ",".join(layers), LABEL_PREFIX + "week": week}
+    return {name: text for name, text in labels.items() if text}
 
 
 def environment_for(cell: CheckedCell, base: Base) -> dict[str, str]:

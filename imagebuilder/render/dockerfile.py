@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,13 @@ import jinja2
 from imagebuilder.compat.checked import CheckedCell, OpPlan
 from imagebuilder.compat.ops import plan_ops
 from imagebuilder.errors import Refused
-from imagebuilder.inimage.manifest import Manifest
+from imagebuilder.inimage.manifest import LABEL_PREFIX, Manifest
 from imagebuilder.lock import fork
 from imagebuilder.lock.lockfile import Lock, Pin
 from imagebuilder.paths import BUILT_IN, PACKAGE
 from imagebuilder.render.base import Base, is_slim
 from imagebuilder.render.compiled import plan_compiled
-from imagebuilder.render.context import Context, own_files
+from imagebuilder.render.context import Context, Files, as_tar, own_files
 from imagebuilder.render.describe import environment_for, image_name, labels_for, manifest_for
 from imagebuilder.render.layers import heavy_group, plan_wheel_layers
 from imagebuilder.render.secrets import public_sources
@@ -31,6 +31,7 @@ APT_PACKAGES = (
     *("openssh-client", "openssh-server", "pdsh", "libnss-wrapper", "tini", "iproute2", "procps"),
     *("ibverbs-providers", "ibverbs-utils", "rdma-core"),
 )
+PENDING = "pending"
 CUDA_PATH = "/opt/env/bin:/opt/conda/condabin:/usr/local/cuda/bin:/usr/local/nvidia/bin"
 GAUDI_PATH = "/opt/env/bin:/opt/conda/condabin"
 
@@ -51,7 +52,8 @@ class CondaLayer:
     pins: tuple[Pin, ...]
 
 
-def render(cell: CheckedCell, lock: Lock, base: Base) -> Rendered:
+def render(cell: CheckedCell, lock: Lock, base: Base, week: str = "") -> Rendered:
+    """Another `week`, such as 2027-W01, installs the OS packages again."""
     if is_slim(cell, base) and not lock.packages.toolkit:
         raise Refused(
             f"The slim base needs conda-forge's CUDA {cell.versions.cuda} toolkit, and the lock has none.",
@@ -60,18 +62,27 @@ def render(cell: CheckedCell, lock: Lock, base: Base) -> Rendered:
     ops = plan_ops(cell, lock.deepspeed_ops or None)
     values, files = _plan(cell, lock, base, ops)
 
-    def finished(inputs: str) -> tuple[Context, Manifest]:
-        manifest = manifest_for(cell, lock, base, ops, inputs)
-        text = _template().render(values, manifest=manifest, labels=labels_for(cell, manifest))
-        return Context(files | {"Dockerfile": text, "about/image.json": manifest.to_json()}), manifest
+    manifest = manifest_for(cell, lock, base, ops, PENDING)
+    labels = labels_for(cell, manifest, _layer_names(values), week)
+    text, description = (
+        _template().render(values, manifest=manifest, labels=labels, week=week),
+        manifest.to_json(),
+    )
+    inputs = Context({**files, "Dockerfile": text, "about/image.json": description}).digest()
+    # Both hold their own hash. A user's text cannot look like this, since its quotes are escaped.
+    finished = {
+        "Dockerfile": text.replace(f'{LABEL_PREFIX}inputs="{PENDING}"', f'{LABEL_PREFIX}inputs="{inputs}"'),
+        "about/image.json": description.replace(f'"inputs": "{PENDING}"', f'"inputs": "{inputs}"'),
+    }
+    return Rendered(
+        Context({**files, **finished}),
+        replace(manifest, inputs=inputs),
+        image_name(manifest, cell),
+        compiles=bool(values["compiled"]),
+    )
 
-    context, manifest = finished(inputs=finished("")[0].digest())
-    return Rendered(context, manifest, image_name(manifest, cell), compiles=bool(values["compiled"]))
 
-
-def _plan(
-    cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan
-) -> tuple[dict[str, Any], dict[str, str | Path]]:
+def _plan(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan) -> tuple[dict[str, Any], Files]:
     """What the templates are given, and every file of the context that does not depend on its own hash."""
     packages, gaudi, slim = lock.packages, bool(cell.versions.gaudi), is_slim(cell, base)
     every_conda_layer = (
@@ -84,6 +95,7 @@ def _plan(
     wheels = [] if gaudi else plan_wheel_layers(packages.wheels)
     compiled = plan_compiled(cell, lock, ops)
     heavy = [layer.stage for layer in wheels if layer.heavy]
+    protected = [f"{package.name}=={package.pin.version}" for package in compiled if package.uses_torch]
     steps = step_files(cell.stack)
 
     pins = {layer.stage: _conda_lines(layer.pins) for layer in conda} | {
@@ -96,7 +108,7 @@ def _plan(
     if gaudi:
         pins["wheels"] = _wheel_lines(packages.wheels)
 
-    files: dict[str, str | Path] = {
+    files: Files = {
         **_fixed_files(),
         **{f"pins/{stage}.txt": lines for stage, lines in pins.items()},
         **{f"jobs/{package.name}.json": package.job for package in compiled},
@@ -114,14 +126,16 @@ def _plan(
         "wheel_layers": wheels,
         "compiled": compiled,
         "compiler_layers": [*(c.stage for c in conda if c.stage != "conda"), *heavy, "build-requirements"],
-        "image_layers": [
-            *heavy,
+        "foundation_layers": [
+            *(layer.stage for layer in wheels if layer.in_foundation),
             *(layer.stage for layer in conda if layer.stage != "cutlass"),
-            *(f"built-{package.name}" for package in compiled),
-            *(layer.stage for layer in wheels if not layer.heavy),
             "os",
         ],
-        "protected": ["deepspeed"] if gaudi else [package.name for package in compiled if package.uses_torch],
+        "upper_layers": [
+            *(f"built-{package.name}" for package in compiled),
+            *(layer.stage for layer in wheels if not layer.in_foundation),
+        ],
+        "protected": ["deepspeed"] if gaudi else protected,
         "environment": environment_for(cell, base),
         "path": GAUDI_PATH if gaudi else CUDA_PATH,
         "stack_environment": cell.stack.env,
@@ -131,13 +145,26 @@ def _plan(
     return values, files
 
 
+def _layer_names(values: dict[str, Any]) -> list[str]:
+    """Of the layers above the base, as image.j2 adds them. The history does not tell linked layers apart."""
+    return [
+        *values["foundation_layers"],
+        *(["wheels"] if values["gaudi"] else []),
+        *("configuration", "setup", "workspace"),
+        *values["upper_layers"],
+        *(["files"] if values["has_files"] else []),
+        *(Path(step).stem for step in values["steps"]),
+        "about",
+    ]
+
+
 @cache
-def _fixed_files() -> dict[str, str]:
+def _fixed_files() -> Files:
+    in_image = {"imagebuilder/__init__.py": "", **own_files(PACKAGE / "inimage", "imagebuilder/inimage")}
     return {
         **own_files(TEMPLATES / "build", "build"),
         **own_files(TEMPLATES / "rootfs", "rootfs"),
-        **own_files(PACKAGE / "inimage", "about/lib/imagebuilder/inimage"),
-        "about/lib/imagebuilder/__init__.py": "",
+        "about/lib.tar.gz": as_tar(in_image),
         "build/site/public-sources": public_sources(),
     }
 

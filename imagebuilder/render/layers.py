@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from imagebuilder.lock.lockfile import Pin
 
@@ -18,6 +19,8 @@ HEAVY_GROUPS = {
     "triton": r"triton",
     "torch": r"torch",
 }
+# Other wheels that may add to site-packages/nvidia, which the slim base links into CUDA_HOME.
+MORE_NVIDIA = r"nvidia-(?!ml-py).*"
 OWN_LAYER_BYTES = 6_000_000
 MOST_OWN_LAYERS = 32  # overlayfs allows about 125 layers, the base's included
 SHARED_LAYERS = 4
@@ -29,10 +32,16 @@ class WheelLayer:
     about: str
     pins: tuple[Pin, ...]
     heavy: bool
+    in_foundation: bool
 
 
 def heavy_group(pin: Pin) -> str | None:
-    return next((group for group, names in HEAVY_GROUPS.items() if re.fullmatch(names, pin.name)), None)
+    return _heavy_group(pin.name)
+
+
+@cache
+def _heavy_group(name: str) -> str | None:
+    return next((group for group, names in HEAVY_GROUPS.items() if re.fullmatch(names, name)), None)
 
 
 def plan_wheel_layers(pins: Iterable[Pin]) -> list[WheelLayer]:
@@ -43,12 +52,14 @@ def plan_wheel_layers(pins: Iterable[Pin]) -> list[WheelLayer]:
     for pin in wheels:
         if group := heavy_group(pin):
             groups[0, list(HEAVY_GROUPS).index(group), f"wheels-{group}"].append(pin)
+        elif re.fullmatch(MORE_NVIDIA, pin.name):
+            groups[1, 0, "wheels-nvidia-more"].append(pin)
         elif pin.name in own:
-            groups[1, 0, f"wheel-{pin.name}"].append(pin)
+            groups[2, 0, f"wheel-{pin.name}"].append(pin)
         else:
-            groups[2, 0, f"wheels-small-{zlib.crc32(pin.name.encode()) % SHARED_LAYERS + 1}"].append(pin)
+            groups[3, 0, f"wheels-small-{zlib.crc32(pin.name.encode()) % SHARED_LAYERS + 1}"].append(pin)
     return [
-        WheelLayer(stage, _about(members), tuple(sorted(members)), heavy=tier == 0)
+        WheelLayer(stage, _about(members), tuple(sorted(members)), heavy=tier == 0, in_foundation=tier <= 1)
         for (tier, _, stage), members in sorted(groups.items())
     ]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import deepspeed_ops
-from modules import build_modules, gcc_major, march_for, split_into_modules
+from modules import build_modules
 
 OLD_STANDARDS = ("-std=c++14", "-std=c++17")
 
@@ -45,7 +45,7 @@ def take_over_compiling(job: dict[str, Any]) -> None:
         # setuptools renamed spawn to call.
         self.compiler.spawn = self.compiler.call = lambda words, **_: commands.append(list(map(str, words)))
         plan_commands(self)
-        build_modules(split_into_modules(commands, march_for(job["cpu_baseline"], gcc_major())), job)
+        build_modules(commands, job)
 
     BuildExtension.build_extensions = build_extensions
 

@@ -1,26 +1,26 @@
-"""Turns recorded compiler commands into extension modules, reusing those that were compiled before."""
+"""Turns recorded compiler commands into extension modules, reusing whatever was compiled before."""
 
 import hashlib
 import json
-import os
 import platform
-import shlex
+import re
 import shutil
 import subprocess
-import sys
 import sysconfig
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from precompiled import Header, plan_headers
+from ninja_build import OBJECTS, STORE, run_ninja
+from sources import output_of, own_text
 
-REUSABLE = Path("/compiled")
-FRESH = Path("/fresh")
-OBJECTS = Path("/tmp/objects")
+USED = Path("/modules")
 # gcc knows the levels by name from 11; Ubuntu 20.04 has 9.
 FIRST_CPU_OF_LEVEL = {"x86-64-v2": "nehalem", "x86-64-v3": "haswell", "x86-64-v4": "skylake-avx512"}
+# What differs between DeepSpeed's modules that share a source. No header but its own reads these macros.
+DEEPSPEED_MACRO = re.compile(r"-D(TORCH_EXTENSION_NAME|__STOCHASTIC_MODE__|BF16_AVAILABLE)(=.*)?")
+NO_EFFECT_ON_OBJECT = re.compile(r"-l(?!ineinfo).*|-L.*|-I/usr/local/cuda/include")
 
 
 @dataclass(frozen=True)
@@ -29,24 +29,35 @@ class Module:
     link: list[str]
 
 
-def output_of(command: list[str]) -> str:
-    return command[command.index("-o") + 1]
-
-
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def split_into_modules(commands: list[list[str]], march: str) -> list[Module]:
-    """Objects are renamed after their command: modules that share a source would overwrite each other's."""
+def object_name(command: list[str], job: dict[str, Any], tools: list[str]) -> str:
+    """Commands that give the same object get the same name, so that it is compiled once."""
+    deciding = [word for word in command if word != output_of(command)]
+    if job["name"] == "deepspeed":
+        text = own_text(command)
+        deciding = [
+            word
+            for word in deciding
+            if not NO_EFFECT_ON_OBJECT.fullmatch(word)
+            and not ((macro := DEEPSPEED_MACRO.fullmatch(word)) and macro[1] not in text)
+        ]
+    cutlass = job["cutlass"] if "/opt/cutlass" in str(command) else ""
+    return f"{Path(output_of(command)).stem}-{digest([job['inputs'], tools, cutlass, deciding])}.o"
+
+
+def split_into_modules(
+    commands: list[list[str]], march: str, job: dict[str, Any], tools: list[str]
+) -> list[Module]:
     modules = []
     compiles: dict[str, list[str]] = {}
     for recorded in commands:
         # Debug information costs time and space, and changes no instruction.
         command = [march if word == "-march=native" else word for word in recorded if word != "-g"]
         if "-c" in command:
-            original = output_of(command)
-            renamed = str(OBJECTS / f"{Path(original).stem}-{digest(command)[:8]}.o")
+            original, renamed = output_of(command), str(OBJECTS / object_name(command, job, tools))
             compiles[original] = [renamed if word == original else word for word in command]
         else:
             link = [output_of(compiles[word]) if word in compiles else word for word in command]
@@ -75,62 +86,22 @@ def toolchain() -> list[str]:
     ]
 
 
-def jobs_and_threads(gigabytes_each: float) -> tuple[int, int]:
-    """One job a core. Spare memory lets nvcc work on several GPUs at once, which shortens its long files."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and limit.read_text().strip() != "max":
-        memory = min(memory, int(limit.read_text()))
-    cores, compilers = len(os.sched_getaffinity(0)), max(1, int(memory / 2**30 / gigabytes_each))
-    jobs = min(cores, compilers)
-    return jobs, min(cores, compilers // jobs)
+def stored_name(module: Module) -> str:
+    """The link command names the objects, and their names cover everything else."""
+    return f"{Path(output_of(module.link)).name.split('.')[0]}-{digest(module.link)}.so"
 
 
-def ninja_file(modules: list[Module], headers: dict[str, Header], nvcc_threads: int) -> str:
-    steps: dict[str, tuple[list[str], list[str]]] = {}
+def build_modules(commands: list[list[str]], job: dict[str, Any]) -> None:
+    modules = split_into_modules(commands, march_for(job["cpu_baseline"], gcc_major()), job, toolchain())
+    missing = []
     for module in modules:
-        for command in module.compiles:
-            if header := headers.get(output_of(command)):
-                steps[output_of(header.command)] = (header.command, [])
-                steps[output_of(command)] = ([*command, *header.flags], [output_of(header.command)])
-            elif Path(command[0]).name == "nvcc":
-                own = [word for word in command if not word.startswith("--threads=")]
-                steps[output_of(command)] = ([*own, f"--threads={nvcc_threads}"], [])
-            else:
-                steps[output_of(command)] = (command, [])
-        steps[output_of(module.link)] = (module.link, [output_of(command) for command in module.compiles])
-    lines = ["rule run", "  command = $words", "  description = $name"]
-    for output, (command, inputs) in steps.items():
-        lines += [
-            f"build {output}: run {' '.join(inputs)}",
-            f"  words = {shlex.join(command).replace('$', '$$')}",
-            f"  name = {Path(output).name}",
-        ]
-    return "\n".join(lines) + "\n"
-
-
-def build_modules(modules: list[Module], job: dict[str, Any]) -> None:
-    shared = [job["inputs"], toolchain()]
-    missing = {}
-    for module in modules:
-        library = Path(output_of(module.link))
-        cutlass = job["cutlass"] if "/opt/cutlass" in str(module.compiles) else ""
-        name = f"{library.name.split('.')[0]}-{digest([shared, cutlass, module.compiles, module.link])}.so"
-        if (REUSABLE / name).exists():
-            print(f"reused {library.name}", flush=True)
-            shutil.copy(REUSABLE / name, library)
+        if (STORE / stored_name(module)).exists():
+            print(f"reused {Path(output_of(module.link)).name}", flush=True)
+            shutil.copy(STORE / stored_name(module), output_of(module.link))
         else:
-            missing[name] = module
-    if not missing:
-        return
-
-    OBJECTS.mkdir(exist_ok=True)
-    compiles = [command for module in missing.values() for command in module.compiles]
-    headers = {output_of(command): header for command, header in plan_headers(compiles, OBJECTS)}
-    jobs, threads = jobs_and_threads(job["gigabytes_per_compiler"])
-    (OBJECTS / "build.ninja").write_text(ninja_file(list(missing.values()), headers, threads))
-    if subprocess.call(["/usr/bin/ninja", "-f", str(OBJECTS / "build.ninja"), f"-j{jobs}"]):
-        sys.exit(f"error: compiling {job['name']} failed")
-    for name, module in missing.items():
-        shutil.copy(output_of(module.link), FRESH / name)
-    shutil.rmtree(OBJECTS)
+            missing.append(module)
+    if missing:
+        compiles = {output_of(command): command for module in missing for command in module.compiles}
+        run_ninja(list(compiles.values()), {stored_name(module): module.link for module in missing}, job)
+    for module in modules:
+        shutil.copy(output_of(module.link), USED / stored_name(module))
