@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imagebuilder.cli.caches import cache_options
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.cli.site import site_options
 from imagebuilder.errors import Failure
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 @site_options()
 @click.option("--locked", is_flag=True, help="Fail if the lock is missing or stale.")
 @click.option("--pull", is_flag=True, help="Pull the base even if the engine has it.")
+@cache_options
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="How many cells to build at once.")
 @click.option("--no-test", is_flag=True, help="Leave out the smoke tests.")
 @click.option("--require", type=click.Choice(["gpu"]), help="Fail the checks that would be skipped.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -32,6 +35,9 @@ def command(
     site_flags: dict[str, Any],
     locked: bool,
     pull: bool,
+    cache_from: tuple[str, ...],
+    cache_to: str | None,
+    jobs: int | None,
     no_test: bool,
     require: str | None,
     as_json: bool,
@@ -51,28 +57,27 @@ def command(
         prepare_junit_file(junit, force)
 
     from imagebuilder.cli.progress import BuildProgress
-    from imagebuilder.pipeline.build import Options, build_cell
+    from imagebuilder.pipeline.batch import build_cells
+    from imagebuilder.pipeline.plan import Options
 
-    options = Options(locked=locked, pull=pull, test=not no_test, require_gpu=bool(require))
+    options = Options(locked, pull, not no_test, bool(require), cache_from, cache_to)
     images: list[dict[str, Any]] = []
     results, status = {}, 0
-    for cell in cells:
-        try:
-            with BuildProgress() as progress:
-                built = build_cell(cell, settings, options, progress)
-        except Failure as failure:  # the other cells may still build
-            click.echo(f"error: {cell.id}: {failure}" if len(cells) > 1 else f"error: {failure}", err=True)
-            images.append({"id": cell.id, "image": None, "error": failure.message, "checks": []})
-            results[cell.id] = [CheckResult("build", "failed", failure.message)]
-            status = max(status, failure.exit_status)
-            continue
-        images.append(
-            {"id": cell.id, "image": built.name, "size": built.image.size, **as_document(built.checks)}
-        )
-        results[built.name] = built.checks
-        status = max(status, min(1, count(built.checks, "failed")))
-        if not as_json:
-            _print_result(built)
+    with BuildProgress() as progress:
+        for cell, built in build_cells(cells, settings, options, progress.for_cells(cells), jobs):
+            if isinstance(built, Failure):
+                progress.say(f"error: {cell.id}: {built}" if len(cells) > 1 else f"error: {built}")
+                images.append({"id": cell.id, "image": None, "error": built.message, "checks": []})
+                results[cell.id] = [CheckResult("build", "failed", built.message)]
+                status = max(status, built.exit_status)
+                continue
+            images.append(
+                {"id": cell.id, "image": built.name, "size": built.image.size, **as_document(built.checks)}
+            )
+            results[built.name] = built.checks
+            status = max(status, min(1, count(built.checks, "failed")))
+            if not as_json:
+                _print_result(built)
     if as_json:
         click.echo(json.dumps({"images": images}, indent=2))
     if junit:

@@ -1,7 +1,10 @@
 """A build's progress on stderr: finished stages as lines, and on a terminal the running ones below them."""
 
+import copy
 import re
+import textwrap
 import time
+from collections.abc import Callable, Sequence
 from types import TracebackType
 
 from rich.console import Console
@@ -9,6 +12,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.engine.buildlog import Step
 from imagebuilder.inimage.checks.result import CheckResult
 
@@ -18,7 +22,8 @@ COMPILER_PROGRESS = re.compile(r"\[\d+/\d+\] |reused ")
 class BuildProgress:
     def __init__(self) -> None:
         self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-        self.running: dict[int, tuple[Step, float]] = {}
+        self.running: dict[int, tuple[str, Step, float]] = {}
+        self.prefix = ""
         self.last_line = ""
         self.live = Live(
             console=self.console, get_renderable=self._table, transient=True, redirect_stdout=False
@@ -32,13 +37,22 @@ class BuildProgress:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         self.live.stop()
 
+    def for_cells(self, cells: Sequence[CheckedCell]) -> Callable[[CheckedCell], "BuildProgress"]:
+        """Several cells share the screen, and each one's lines start with its number."""
+        views = {cell.id: copy.copy(self) for cell in cells}
+        for number, (name, view) in enumerate(views.items(), 1):
+            if len(views) > 1:
+                view.prefix = f"[{number}] "
+                view.say(name)
+        return lambda cell: views[cell.id]
+
     def say(self, text: str) -> None:
-        self.console.print(text)
+        self.console.print(textwrap.indent(text, self.prefix))
 
     def step(self, step: Step) -> None:
         if step.state == "running":
-            self.running.setdefault(id(step), (step, time.monotonic()))
-            line = step.latest[-1] if step.latest else ""
+            self.running.setdefault(id(step), (self.prefix, step, time.monotonic()))
+            line = step.last_line
             # Without a terminal, this is the only sign of life during a long compilation.
             if not self.console.is_terminal and COMPILER_PROGRESS.match(line) and line != self.last_line:
                 self.last_line = line
@@ -57,9 +71,7 @@ class BuildProgress:
             padding=(0, 1),
             expand=True,
         )
-        for step, started in list(self.running.values()):
-            line = step.latest[-1] if step.latest else ""
-            table.add_row(
-                Text(f"  {step.stage}", "cyan"), f"{time.monotonic() - started:.0f} s", Text(line, "dim")
-            )
+        for prefix, step, started in list(self.running.values()):
+            seconds = f"{time.monotonic() - started:.0f} s"
+            table.add_row(Text(f"{prefix}  {step.stage}", "cyan"), seconds, Text(step.last_line, "dim"))
         return table

@@ -11,6 +11,7 @@ from imagebuilder.errors import BadInput
 
 FLAGS: dict[str, dict[str, Any]] = {
     "base": {"type": click.Choice(["nvidia", "slim"]), "help": "nvidia/cuda devel, or a plain OS plus nvcc."},
+    "builder": {"metavar": "NAME", "help": "Build on this remote or Kubernetes buildx builder."},
     "build_network": {"type": click.Choice(["default", "host"]), "help": "The network of build steps."},
     "compression": {"type": click.Choice(["zstd", "gzip"]), "help": "How new layers are compressed."},
     "ca_bundle": {"metavar": "FILE", "help": "Every CA that package downloads should trust."},
@@ -49,7 +50,8 @@ def site_options(*, shown: bool = False) -> Callable[[Callable[..., None]], Call
         )(with_flags)
         for name, option in reversed(FLAGS.items()):
             flag = "--" + name.replace("_", "-")
-            decorated = click.option(flag, hidden=not shown and name != "base", **option)(decorated)
+            hidden = not shown and name not in ("base", "builder")
+            decorated = click.option(flag, hidden=hidden, **option)(decorated)
         return decorated
 
     return decorate

@@ -22,6 +22,10 @@ class Step:
     latest: deque[str] = field(default_factory=lambda: deque(maxlen=SHOWN_LINES))
     telling: list[str] = field(default_factory=list)
 
+    @property
+    def last_line(self) -> str:
+        return self.latest[-1] if self.latest else ""
+
 
 class BuildLog:
     def __init__(self) -> None:
@@ -62,7 +66,9 @@ class BuildLog:
 
 
 def _stage_of(title: str) -> str:
-    if title.startswith("exporting to image"):
+    if title.startswith(("exporting to image", "exporting to docker", "exporting to oci")):
         return "export"
+    if title.startswith("exporting cache"):
+        return "cache"
     match = STAGE.match(title)
     return match[1] if match and match[2] == "RUN" else ""

@@ -2,12 +2,14 @@
 
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 from imagebuilder.engine.docker import Engine
-from imagebuilder.errors import NotReady
+from imagebuilder.errors import BadInput, NotReady
 
 OLDEST_DOCKER = 23  # the first whose own Dockerfile parser knows COPY --link and named contexts
+BOOT_SECONDS = 180  # a Kubernetes builder may have to start its pods
 GB = 10**9
 WORKING_BYTES = 2 * GB
 
@@ -21,6 +23,24 @@ def require_builder(engine: Engine) -> None:
     if not any(plugin["Name"] == "buildx" for plugin in engine.info["ClientInfo"].get("Plugins") or []):
         raise NotReady(
             "Docker has no buildx plugin.", "Install the package docker-buildx or docker-buildx-plugin."
+        )
+
+
+def require_named_builder(engine: Engine, builder: str) -> None:
+    try:
+        done = engine.call("buildx", "inspect", "--bootstrap", "--", builder, timeout=BOOT_SECONDS)
+        reasons = re.findall(r"(?im)^error:\s*(.*)", done.stdout + done.stderr)
+    except subprocess.TimeoutExpired:
+        reasons = [f"no answer in {BOOT_SECONDS} s"]
+    if reasons or done.returncode:
+        raise NotReady(
+            f"The builder {builder} cannot be used: {' '.join(reasons) or done.stderr.strip()}",
+            "`docker buildx ls` shows the builders, and `docker buildx create` adds one.",
+        )
+    if re.search(r"(?m)^Driver:\s+docker$", done.stdout):
+        raise BadInput(
+            f"{builder} is a Docker engine's own builder.",
+            "Leave out --builder; DOCKER_CONTEXT or DOCKER_HOST chooses another engine.",
         )
 
 

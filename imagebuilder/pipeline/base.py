@@ -66,6 +66,16 @@ def real_base(
     return Base(base.reference, contents.os, bool(contents.nvcc), digest_of(image)), name
 
 
+def name_for_builder(engine: Engine, base: Base, name: str) -> str:
+    """Another builder pulls the base itself, and must get the one that was examined here."""
+    if reason := "it was made on this machine" if name == LOCAL_OS_IMAGE else why_unreachable(engine, name):
+        raise NotReady(
+            f"Another builder cannot pull the base image {name}: {reason}",
+            "Put the base in a registry that both machines reach, or leave out --builder.",
+        )
+    return f"{name.partition('@')[0]}@{base.digest}"
+
+
 def _require_toolkit(cell: CheckedCell, name: str, nvcc: str | None, *, expected: bool) -> None:
     matches = nvcc and is_prefix(nvcc, cell.versions.cuda or "")
     if not matches and (nvcc or expected or not cell.derived.slim_toolkit):

@@ -46,6 +46,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     engine: str = "docker"
+    builder: str | None = None
     base: BaseKind = "nvidia"
     local_os: Literal["debian12"] | None = None  # set when `setup` made the slim base's OS image itself
     build_network: Literal["default", "host"] | None = None

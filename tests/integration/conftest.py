@@ -11,7 +11,7 @@ import requests
 from imagebuilder.engine.docker import Engine
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE, make_local_os
 from imagebuilder.lock.site import Site
-from imagebuilder.pipeline.build import build_network
+from imagebuilder.pipeline.assemble import build_network
 from imagebuilder.registry.repository import Repository
 from imagebuilder.spec.settings import load_settings
 from tests.integration.registries import serve_registry

@@ -12,7 +12,7 @@ from imagebuilder.lock.network import site_network
 from imagebuilder.lock.site import Site
 from imagebuilder.lock.store import existing_locks
 from imagebuilder.paths import BUILT_IN
-from imagebuilder.pipeline.build import build_network
+from imagebuilder.pipeline.assemble import build_network
 from imagebuilder.render.base import Base
 from imagebuilder.render.context import Context
 from imagebuilder.render.dockerfile import render
@@ -23,14 +23,14 @@ from imagebuilder.spec.settings import load_settings
 HERE = Path(__file__).parent
 
 
-def push_cuda(engine, registry, *, libraries):
+def push_cuda(engine, registry, *, libraries, compression="zstd"):
     """For the default cells. Without `libraries` it has nvcc and cudart alone, and takes seconds."""
     cell, lock = _toolkit_cell()
     if not libraries:
         pins = tuple(pin for pin in lock.packages.toolkit if not _is_library(pin.name))
         lock = replace(lock, packages=replace(lock.packages, toolkit=pins))
     name = f"{registry}/{cell.derived.vendor_image}"
-    _build_and_push(engine, cell, lock, "cuda", name, {}, {"CUDA": cell.versions.cuda})
+    _build_and_push(engine, cell, lock, "cuda", name, {}, {"CUDA": cell.versions.cuda}, compression)
     return name
 
 
@@ -56,7 +56,7 @@ def _toolkit_cell():
     return cell, next(existing_locks(cell, BUILT_IN / "locks"))[1]
 
 
-def _build_and_push(engine, cell, lock, kind, name, files, arguments):
+def _build_and_push(engine, cell, lock, kind, name, files, arguments, compression="zstd"):
     settings = load_settings()
     own = render(cell, lock, Base(LOCAL_OS_IMAGE, "debian12", brings_toolkit=False)).context.files
     dockerfile = own["Dockerfile"] + (HERE / f"{kind}.Dockerfile").read_text()
@@ -70,6 +70,6 @@ def _build_and_push(engine, cell, lock, kind, name, files, arguments):
             build_network(engine, settings),
             arguments,
         )
-        build_image(engine, build, name, "zstd", lambda _: None)
+        build_image(engine, build, name, compression, lambda _: None)
     engine.output("push", name)
     engine.output("rmi", name)  # so that a build has to pull it

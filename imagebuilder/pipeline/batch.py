@@ -1,0 +1,80 @@
+"""Builds several cells at once, as far as the machine's memory and disk allow."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+from imagebuilder.compat.checked import CheckedCell
+from imagebuilder.engine.buildkit import stop_builds
+from imagebuilder.engine.docker import Image
+from imagebuilder.engine.machine import GB, free_bytes
+from imagebuilder.errors import Failure
+from imagebuilder.pipeline.build import Built, disk_needed, finish_build, make_image
+from imagebuilder.pipeline.plan import Options, Plan, Progress, plan_build
+from imagebuilder.spec.settings import Settings
+
+# For downloading and compressing. Compilers take turns, and are sized to the whole machine.
+MEMORY_PER_CELL = 8 * GB
+MOST_AT_ONCE = 4
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def cells_at_once(memory: int, free_disk: int | None, disk_for_each: int, disk_for_all: int) -> int:
+    by_disk = MOST_AT_ONCE if free_disk is None or disk_for_all <= free_disk else free_disk // disk_for_each
+    return max(1, min(memory // MEMORY_PER_CELL, by_disk, MOST_AT_ONCE))
+
+
+def build_cells(
+    cells: Sequence[CheckedCell],
+    settings: Settings,
+    options: Options,
+    progress_of: Callable[[CheckedCell], Progress],
+    jobs: int | None = None,
+) -> Iterator[tuple[CheckedCell, Built | Failure]]:
+    """One failure does not stop the others. Checks have time limits, so they wait for an idle machine."""
+    plans = []
+    for cell in cells:
+        plan = _or_failure(plan_build, cell, settings, options, progress_of(cell))
+        if isinstance(plan, Failure):
+            yield cell, plan
+        else:
+            plans.append(plan)
+    if not plans:
+        return
+
+    def make(plan: Plan) -> Image | Failure:
+        return _or_failure(make_image, plan, options, progress_of(plan.cell))
+
+    with ThreadPoolExecutor(jobs or _default_jobs(plans, settings)) as pool:
+        try:
+            images = list(pool.map(make, plans))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop_builds()
+            raise
+    for plan, image in zip(plans, images, strict=True):
+        if isinstance(image, Failure):
+            yield plan.cell, image
+        else:
+            yield plan.cell, _or_failure(finish_build, plan, image, options, progress_of(plan.cell))
+
+
+def _default_jobs(plans: list[Plan], settings: Settings) -> int:
+    engine = plans[0].engine
+    return cells_at_once(
+        MOST_AT_ONCE * MEMORY_PER_CELL if settings.builder else engine.info["MemTotal"],
+        free_bytes(engine),
+        max(disk_needed(plan.downloads, settings) for plan in plans),
+        disk_needed({pin for plan in plans for pin in plan.downloads}, settings),
+    )
+
+
+def _or_failure(
+    work: Callable[Arguments, Result], *arguments: Arguments.args, **named: Arguments.kwargs
+) -> Result | Failure:
+    try:
+        return work(*arguments, **named)
+    except Failure as failure:
+        return failure

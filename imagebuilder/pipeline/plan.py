@@ -1,0 +1,68 @@
+"""Everything that is settled before a cell's build starts: its base, lock and Dockerfile."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from imagebuilder.compat.checked import CheckedCell
+from imagebuilder.engine.buildlog import Step
+from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.machine import require_builder, require_named_builder
+from imagebuilder.inimage.checks.result import CheckResult
+from imagebuilder.lock.lockfile import Lock, Pin
+from imagebuilder.lock.site import Site
+from imagebuilder.pipeline.base import name_for_builder, real_base
+from imagebuilder.pipeline.locking import ensure_lock
+from imagebuilder.render.base import Base, is_slim
+from imagebuilder.render.dockerfile import Rendered, render
+from imagebuilder.spec.settings import Settings
+
+
+class Progress(Protocol):
+    def say(self, text: str) -> None: ...
+    def step(self, step: Step) -> None: ...
+    def check(self, result: CheckResult) -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    locked: bool = False
+    pull: bool = False
+    test: bool = True
+    require_gpu: bool = False
+    cache_from: tuple[str, ...] = ()
+    cache_to: str | None = None
+    week: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    engine: Engine
+    site: Site
+    cell: CheckedCell
+    lock: Lock
+    base: Base
+    base_name: str  # as the builder finds it
+    rendered: Rendered
+
+    @property
+    def downloads(self) -> set[Pin]:
+        packages = self.lock.packages
+        toolkit = packages.toolkit if is_slim(self.cell, self.base) else ()
+        return {*packages.wheels, *packages.conda, *packages.python, *toolkit}
+
+
+def plan_build(cell: CheckedCell, settings: Settings, options: Options, progress: Progress) -> Plan:
+    engine, site = Engine(settings.engine), Site(settings)
+    require_builder(engine)
+    if settings.builder:
+        require_named_builder(engine, settings.builder)
+    base, base_name = real_base(engine, cell, settings, progress.say, pull=options.pull)
+    if settings.builder:
+        base_name = name_for_builder(engine, base, base_name)
+    lock = ensure_lock(cell, site, progress.say, locked=options.locked).lock
+    rendered = render(cell, lock, base, options.week)
+    for doubt in cell.unknown:
+        progress.say(f"Unknown: {doubt}")
+    for op, reason in rendered.manifest.omitted_ops.items():
+        progress.say(f"Not prebuilt: {op} {reason}")
+    return Plan(engine, site, cell, lock, base, base_name, rendered)
