@@ -7,7 +7,7 @@ import click
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.cli.site import site_options
 from imagebuilder.lock.site import Site
-from imagebuilder.pipeline.cells import Selection, require_possible, select_cells
+from imagebuilder.pipeline.cells import Selection, cells_to_lock, require_possible
 from imagebuilder.pipeline.locking import ensure_lock
 from imagebuilder.spec.settings import load_settings
 
@@ -36,15 +36,7 @@ def command(
     if upgrade and locked:
         raise click.UsageError("--upgrade and --locked contradict each other.")
     site = Site(load_settings(site_flags))
-    # A lock serves both bases, so a cell only has to work on one.
-    cells = [
-        on_slim if on_nvidia.problems and not on_slim.problems else on_nvidia
-        for on_nvidia, on_slim in zip(
-            select_cells(selection, every=True, base="nvidia"),
-            select_cells(selection, every=True, base="slim"),
-            strict=True,
-        )
-    ]
+    cells = cells_to_lock(selection)
     require_possible(cells)
     locks = []
     for cell in cells:

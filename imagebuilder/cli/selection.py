@@ -35,6 +35,7 @@ gpu_option = click.option(
 _OPTIONS = [
     matrix_option,
     click.option("--stack", metavar="NAME", help="A stack, such as llm-train."),
+    click.option("--cell", metavar="ID", help="Exactly one cell, by the id that `list` prints."),
     click.option("--all", "all_cells", is_flag=True, help="Every cell that matches, not only the default."),
     *(
         click.option(f"--{name.replace('_', '-')}", metavar="VALUE", help=text)
@@ -49,11 +50,18 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_selection(
-        matrix: Path | None, stack: str | None, all_cells: bool, gpus: tuple[str, ...], **others: Any
+        matrix: Path | None,
+        stack: str | None,
+        cell: str | None,
+        all_cells: bool,
+        gpus: tuple[str, ...],
+        **others: Any,
     ) -> None:
+        if all_cells and cell is not None:
+            raise click.UsageError("--cell and --all contradict each other.")
         typed = {name: others.pop(name) for name in _VERSIONS}
         versions = {name: version(name, text) for name, text in typed.items() if text is not None}
-        command(selection=Selection(matrix, stack, all_cells, versions, capabilities(gpus)), **others)
+        command(selection=Selection(matrix, stack, all_cells, versions, capabilities(gpus), cell), **others)
 
     for option in reversed(_OPTIONS):
         option(with_selection)

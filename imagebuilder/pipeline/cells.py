@@ -1,6 +1,6 @@
 """From the command line's selection to checked cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,11 +23,12 @@ class Selection:
     all: bool = False
     versions: Mapping[str, str] = field(default_factory=dict)  # field of Combination -> value
     gpus: tuple[str, ...] = ()  # compute capabilities
+    cell: str | None = None  # an id, as `list` prints it
 
     @property
     def is_bare_combination(self) -> bool:
         """For `check`: versions with no stack are judged on their own."""
-        return bool(self.versions or self.gpus) and not (self.stack or self.all)
+        return bool(self.versions or self.gpus) and not (self.stack or self.all) and self.cell is None
 
 
 def select_cells(
@@ -40,16 +41,12 @@ def select_cells(
     pip: Sequence[str] = (),
 ) -> list[CheckedCell]:
     """With `every` or --all, all the cells that match; otherwise the stack's first that does."""
-    every = every or selection.all
-    cells = [
-        check_cell(_with_pip(cell, pip), base, driver, real_os)
-        for cell in _of_stack(load_cells(selection.matrix), selection.stack, every)
-    ]
-    _require_distinct(cells)
-    matching = [cell for cell in cells if _matches(cell, selection)]
-    if not matching:
-        raise _no_match(selection, cells)
-    return matching if every else [min(matching, key=lambda cell: cell.versions.gpus != selection.gpus)]
+    return _select(selection, every, lambda cell: check_cell(_with_pip(cell, pip), base, driver, real_os))
+
+
+def cells_to_lock(selection: Selection) -> list[CheckedCell]:
+    """A lock serves both bases, so a cell only has to work on one."""
+    return _select(selection, True, _on_either_base)
 
 
 def cells_to_check(
@@ -70,6 +67,34 @@ def require_possible(cells: Sequence[CheckedCell]) -> None:
                 f"The tables lack Gaudi {cell.versions.gaudi}, and its image is named after its torch.",
                 "Give the cell its `torch`, or the stack a `base_image`.",
             )
+
+
+def _select(selection: Selection, every: bool, check: Callable[[Cell], CheckedCell]) -> list[CheckedCell]:
+    every = every or selection.all or selection.cell is not None
+    cells = list(map(check, _of_stack(load_cells(selection.matrix), selection.stack, every)))
+    _require_distinct(cells)
+    if selection.cell is not None:
+        cells = [_with_id(cells, selection.cell, selection.stack)]
+    matching = [cell for cell in cells if _matches(cell, selection)]
+    if not matching:
+        raise _no_match(selection, cells)
+    return matching if every else [min(matching, key=lambda cell: cell.versions.gpus != selection.gpus)]
+
+
+def _on_either_base(cell: Cell) -> CheckedCell:
+    on_nvidia = check_cell(cell, "nvidia")
+    if on_nvidia.problems and not (on_slim := check_cell(cell, "slim")).problems:
+        return on_slim
+    return on_nvidia
+
+
+def _with_id(cells: Sequence[CheckedCell], wanted: str, stack: str | None) -> CheckedCell:
+    if found := [cell for cell in cells if cell.id == wanted]:
+        return min(found, key=lambda cell: bool(cell.problems))  # a refused twin may share the id
+    raise BadInput(
+        f"{stack or 'the matrix'} has no cell {wanted[:200]!r}",
+        suggestion(wanted, (cell.id for cell in cells), "`imagebuilder list` shows each cell's id."),
+    )
 
 
 def _with_pip(cell: Cell, pip: Sequence[str]) -> Cell:
