@@ -1,0 +1,48 @@
+"""Turns a registry's refusals into failures that say what to do."""
+
+import re
+
+import requests
+
+from imagebuilder.errors import BadInput, Failure, NotReady, Refused
+from imagebuilder.registry.transport import PASSING_TROUBLE, retry_after
+
+
+class NotFound(BadInput):
+    """The registry has no such manifest or blob."""
+
+
+class ImmutableTag(Refused):
+    """The registry will not move a tag that exists."""
+
+
+def error_codes(response: requests.Response) -> dict[str, str]:
+    """Code -> message, from the distribution spec's error body."""
+    try:
+        return {str(error["code"]): str(error.get("message", "")) for error in response.json()["errors"]}
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def refusal(response: requests.Response, host: str, doing: str) -> Failure:
+    status, codes = response.status_code, error_codes(response)
+    said = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", "; ".join(codes.values()))[:300] or response.reason
+    message = f"{host} would not {doing}: {status} {said}".rstrip(".") + "."
+    if response.request.method == "PUT" and "immutab" in said.lower():  # ECR, Docker Hub and Harbor
+        return ImmutableTag(message, "Nightly and stable tags move: let this repository overwrite tags.")
+    if status in (401, 403):
+        return NotReady(
+            message, f"Run `docker login {host}` as a user who may, and check the repository's name."
+        )
+    if status == 429:
+        wait = f"in {seconds:.0f} s" if (seconds := retry_after(response)) else "later"
+        return NotReady(
+            message, f"Its rate limit is reached. Try again {wait}; a login often raises the limit."
+        )
+    if status in PASSING_TROUBLE or status >= 500:
+        return NotReady(message, "The registry is in trouble. Try again later.")
+    if status == 404 and "NAME_UNKNOWN" in codes:
+        return NotFound(message, "Check the repository's name. On ECR, create the repository first.")
+    if status == 404:
+        return NotFound(message, "Check the repository's name and the tag or digest.")
+    return Refused(message)

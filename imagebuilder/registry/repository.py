@@ -1,0 +1,178 @@
+"""One repository of a registry, by the OCI distribution spec. Threads may share it."""
+
+from functools import cached_property
+from urllib.parse import urlencode, urljoin
+
+import requests
+
+from imagebuilder.errors import BadInput, NotReady, Refused
+from imagebuilder.registry.answers import NotFound, error_codes, refusal
+from imagebuilder.registry.auth import Authenticator, same_origin
+from imagebuilder.registry.content import MANIFEST_TYPES, Descriptor, RawManifest, digest_of
+from imagebuilder.registry.reference import DIGEST, DOCKER_HUB, DOCKER_HUB_API, TAG, Reference
+from imagebuilder.registry.transport import Network, Transport, scheme_of
+
+PAGE = 1000  # the most that ECR allows
+ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
+
+
+class Repository:
+    """A `target` is a tag or a digest. `get_*` raise NotFound; `head_manifest` and `has_blob` do not."""
+
+    def __init__(self, reference: Reference, network: Network, *, push: bool = False) -> None:
+        """With `push`, reads ask for that right too: Docker Hub hides a repository that is yet to be made."""
+        self.reference = Reference(reference.host, reference.path)
+        self.network = network
+        self.transport = Transport(network)
+        self._authenticator = Authenticator(reference.host, self.transport)
+        self._reading = "pull,push" if push else "pull"
+
+    @classmethod
+    def open(cls, name: str, network: Network, *, push: bool = False) -> "Repository":
+        """From a user's REPO. `network` is the site's Settings."""
+        reference = Reference.parse(name)
+        if reference.tag or reference.digest:
+            raise BadInput(f"{name} names an image, not a repository.", f"Use {reference.repository}.")
+        return cls(reference, network, push=push)
+
+    @property
+    def name(self) -> str:
+        return self.reference.repository
+
+    @cached_property
+    def url(self) -> str:
+        host = DOCKER_HUB_API if self.reference.host == DOCKER_HUB else self.reference.host
+        return f"{scheme_of(host)}://{host}/v2/{self.reference.path}/"
+
+    def tags(self) -> list[str]:
+        """All of them, sorted, or a failure: never a part. A repository that is yet to be made has none."""
+        tags: set[str] = set()
+        asked: list[str] = []
+        url: str | None = f"{self.url}tags/list?n={PAGE}"
+        while url:
+            response = self._send("GET", url)
+            if response.status_code == 404 and not asked and error_codes(response):
+                return []
+            if response.status_code == 404 or url in asked:
+                raise self._incomplete("a page is missing or repeats")
+            asked.append(url)
+            page = self._page(self._require(response, f"list the tags of {self.name}"))
+            if link := response.links.get("next"):
+                url = urljoin(response.url, link["url"])
+            elif len(page) == PAGE and not tags.issuperset(page):  # the spec makes Link optional
+                url = f"{self.url}tags/list?{urlencode({'n': PAGE, 'last': page[-1]})}"
+            else:
+                url = None
+            tags.update(page)
+        return sorted(tags)
+
+    def head_manifest(self, target: str) -> str | None:
+        """The digest, or None. Docker Hub does not count this as a pull."""
+        response = self._send("HEAD", self._manifest_url(target), ACCEPT)
+        if response.status_code == 404:
+            return None
+        self._require(response, f"show {self.reference.at(target)}")
+        return response.headers.get("Docker-Content-Digest") or self.get_manifest(target).digest
+
+    def get_manifest(self, target: str) -> RawManifest:
+        what = str(self.reference.at(target))
+        response = self._require(self._send("GET", self._manifest_url(target), ACCEPT), f"show {what}")
+        promised = target if DIGEST.fullmatch(target) else response.headers.get("Docker-Content-Digest", "")
+        if DIGEST.fullmatch(promised):
+            _verify(response.content, promised, what)
+        manifest = RawManifest(response.headers.get("Content-Type", "").partition(";")[0], response.content)
+        try:
+            _ = manifest.config, manifest.layers, manifest.children
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise NotReady(f"What came for {what} is not a manifest.", "Check the registry's name.") from None
+        return manifest
+
+    def put_manifest(self, manifest: RawManifest, tag: str | None = None) -> str:
+        """Returns its digest. Raises ImmutableTag if the registry will not move the tag."""
+        target = tag or manifest.digest
+        headers = {"Content-Type": manifest.media_type}
+        response = self._send("PUT", self._manifest_url(target), headers, manifest.data)
+        # Where tags are immutable, a repeated request is refused although the tag is right.
+        if response.status_code not in (400, 403, 409, 412) or self.head_manifest(target) != manifest.digest:
+            self._require(response, f"write {self.reference.at(target)}")
+        return manifest.digest
+
+    def delete_manifest(self, digest: str) -> None:
+        """Takes every tag of that manifest with it. One that is already gone is no error."""
+        response = self._send("DELETE", self._manifest_url(digest))
+        if response.status_code == 405 or "UNSUPPORTED" in error_codes(response):
+            raise Refused(
+                f"{self.reference.host} does not allow deleting through the registry API.",
+                "Turn deletion on (for Distribution: REGISTRY_STORAGE_DELETE_ENABLED=true).",
+            )
+        if response.status_code != 404:
+            self._require(response, f"delete {self.reference.at(digest)}")
+
+    def has_blob(self, digest: str) -> bool:
+        response = self._send("HEAD", self._blob_url(digest))
+        return response.status_code != 404 and self._require(response, f"show the blob {digest}").ok
+
+    def get_blob(self, digest: str) -> bytes:
+        """In memory, so not for an image's layers."""
+        what = f"the blob {digest} of {self.name}"
+        data = self._require(self._send("GET", self._blob_url(digest)), f"send {what}").content
+        _verify(data, digest, what)
+        return data
+
+    def put_blob(self, data: bytes, media_type: str = "application/octet-stream") -> Descriptor:
+        digest, doing = digest_of(data), f"store a blob in {self.name}"
+        if not self.has_blob(digest):
+            started = self._require(self._send("POST", f"{self.url}blobs/uploads/"), doing)
+            location = urljoin(started.url, started.headers.get("Location", ""))
+            url = f"{location}{'&' if '?' in location else '?'}{urlencode({'digest': digest})}"
+            self._require(self._send("PUT", url, {"Content-Type": "application/octet-stream"}, data), doing)
+        return Descriptor(media_type, digest, len(data))
+
+    def _send(
+        self, method: str, url: str, headers: dict[str, str] | None = None, data: bytes | None = None
+    ) -> requests.Response:
+        if not same_origin(url, self.url):
+            return self.transport.send(method, url, headers=headers, data=data)
+        actions = {"GET": self._reading, "HEAD": self._reading, "DELETE": "delete"}.get(method, "pull,push")
+        scope = f"repository:{self.reference.path}:{actions}"
+        return self._authenticator.send(method, url, scope, headers or {}, data)
+
+    def _require(self, response: requests.Response, doing: str) -> requests.Response:
+        if response.status_code >= 300:
+            raise refusal(response, self.reference.host, doing)
+        return response
+
+    def _page(self, response: requests.Response) -> list[str]:
+        try:
+            page = response.json()["tags"] or []
+        except (ValueError, KeyError, TypeError):
+            page = None
+        if not isinstance(page, list) or not all(isinstance(tag, str) for tag in page):
+            raise self._incomplete("a page is not a list of tags")
+        return page
+
+    def _incomplete(self, why: str) -> NotReady:
+        return NotReady(
+            f"The tags of {self.name} cannot be listed in full: {why}.",
+            "Check that this is a container registry, and try again.",
+        )
+
+    def _manifest_url(self, target: str) -> str:
+        if not (TAG.fullmatch(target) or DIGEST.fullmatch(target)):
+            raise BadInput(
+                f"{target!r} is neither a tag nor a digest.", "A tag has up to 128 of A-Z a-z 0-9 . _ -"
+            )
+        return f"{self.url}manifests/{target}"
+
+    def _blob_url(self, digest: str) -> str:
+        if not DIGEST.fullmatch(digest):
+            raise NotFound(f"{digest!r} is not a SHA-256 digest.")
+        return f"{self.url}blobs/{digest}"
+
+
+def _verify(data: bytes, digest: str, what: str) -> None:
+    if digest_of(data) != digest:
+        raise NotReady(
+            f"What came for {what} does not match its digest: it hashes to {digest_of(data)}.",
+            "The registry, or a proxy before it, is damaged. Try again, then tell its owner.",
+        )
