@@ -86,7 +86,7 @@ class _SiteAdapter(HTTPAdapter):
         if url.scheme != "https" and not local:
             raise NotReady(
                 f"The registry points to {url.hostname} over plain HTTP, which is allowed only on loopback.",
-                "Serve it over TLS. Behind a proxy, the registry needs X-Forwarded-Proto to name itself rightly.",
+                "Serve it over TLS. Behind a proxy, the registry needs the header X-Forwarded-Proto.",
             )
         direct = local or not proxy or should_bypass_proxies(url.geturl(), self._network.no_proxy)
         return super().send(request, *args, **options | {"proxies": {} if direct else {"https": proxy}})

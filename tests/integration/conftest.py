@@ -12,7 +12,9 @@ from imagebuilder.engine.docker import Engine
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE, make_local_os
 from imagebuilder.lock.site import Site
 from imagebuilder.pipeline.build import build_network
+from imagebuilder.registry.repository import Repository
 from imagebuilder.spec.settings import load_settings
+from tests.integration.registries import serve_registry
 from tests.product import SMALL_MATRIX, built
 
 REGISTRY_IMAGE = "imagebuilder-test/registry"
@@ -55,6 +57,20 @@ def registry(engine, os_image):
         yield address
     pulled = engine.output("images", "--format={{.Repository}}:{{.Tag}}").split()
     engine.call("rmi", *(name for name in pulled if name.startswith(f"{address}/")))
+
+
+@pytest.fixture(scope="session")
+def private_registry(tmp_path_factory):
+    """A registry that asks for a password. Set DOCKER_CONFIG to its `docker_config` to be logged in."""
+    with serve_registry(tmp_path_factory.mktemp("registry")) as served:
+        yield served
+
+
+@pytest.fixture
+def repository(private_registry, monkeypatch):
+    """A new, empty repository there, with the test and its child processes logged in."""
+    monkeypatch.setenv("DOCKER_CONFIG", str(private_registry.docker_config))
+    return Repository.open(f"{private_registry.address}/acme/ml-{secrets.token_hex(4)}", load_settings())
 
 
 @pytest.fixture(scope="session")

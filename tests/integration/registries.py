@@ -1,0 +1,105 @@
+"""Debian's docker-registry as a process on loopback, with a login. It needs no container engine."""
+
+import base64
+import functools
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import bcrypt
+
+from imagebuilder.registry.content import OCI_CONFIG, OCI_MANIFEST, RawManifest
+
+USER, PASSWORD = "nightly", "s3cret:with a colon"
+
+
+@dataclass(frozen=True)
+class Served:
+    address: str  # 127.0.0.1:PORT
+    folder: Path
+
+    @property
+    def docker_config(self):
+        """A folder for DOCKER_CONFIG that is logged in to this registry."""
+        return self.folder / "docker"
+
+    @property
+    def log(self):
+        """One line for each request, among others."""
+        return (self.folder / "log").read_text()
+
+    def stored(self, digest):
+        """The file that holds a blob or manifest."""
+        name = digest.removeprefix("sha256:")
+        return self.folder / "data/docker/registry/v2/blobs/sha256" / name[:2] / name / "data"
+
+
+@contextmanager
+def serve_registry(folder, *, auth=None, tls=None, deletes=True):
+    """`auth` and `tls` are those sections of the registry's configuration; the default is basic auth."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    served = Served(f"127.0.0.1:{port}", folder)
+    log_in(served.docker_config, served.address)
+    (folder / "htpasswd").write_text(f"{USER}:{bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()}")
+    config = {
+        "version": 0.1,
+        "log": {"level": "error"},
+        "storage": {"filesystem": {"rootdirectory": str(folder / "data")}, "delete": {"enabled": deletes}},
+        "auth": auth or {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}},
+        "http": {"addr": served.address, "tls": tls or {}},
+    }
+    (folder / "config.yml").write_text(json.dumps(config))
+    command = [_program(), "serve", folder / "config.yml"]
+    with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        try:
+            while not _listens(port):
+                assert process.poll() is None, served.log
+                time.sleep(0.02)
+            yield served
+        finally:
+            process.kill()
+
+
+def log_in(docker_config, address, password=PASSWORD):
+    """What `docker login` writes."""
+    auth = base64.b64encode(f"{USER}:{password}".encode()).decode()
+    docker_config.mkdir(parents=True, exist_ok=True)
+    (docker_config / "config.json").write_text(json.dumps({"auths": {address: {"auth": auth}}}))
+
+
+def put_small_image(repository, tag, layer=b"layer"):
+    """Someone else's image: a manifest that a registry accepts, and no more."""
+    config = repository.put_blob(json.dumps({"comment": layer.hex()}).encode(), OCI_CONFIG).to_json()
+    layers = [repository.put_blob(layer, "application/vnd.oci.image.layer.v1.tar").to_json()]
+    document = {"schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": config, "layers": layers}
+    manifest = RawManifest.from_json(document)
+    repository.put_manifest(manifest, tag)
+    return manifest
+
+
+def _listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@functools.cache
+def _program():
+    """Unpacked into the virtual environment, since installing it needs root and starts a service."""
+    program = Path(shutil.which("docker-registry") or Path(sys.prefix, "bin/docker-registry"))
+    if not program.exists():
+        with tempfile.TemporaryDirectory(dir=sys.prefix) as folder:
+            Path(folder, "lists/partial").mkdir(parents=True)
+            apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
+            subprocess.run([*apt, "update"], check=True)
+            subprocess.run([*apt, "download", "docker-registry"], check=True, cwd=folder)
+            subprocess.run(["dpkg-deb", "--extract", *Path(folder).glob("*.deb"), folder], check=True)
+            Path(folder, "usr/bin/docker-registry").replace(program)
+    return program
