@@ -1,0 +1,68 @@
+"""Moves stable tags. The note comes first, so that no stable image lacks one."""
+
+from collections.abc import Sequence
+
+from imagebuilder.errors import BadInput, Refused
+from imagebuilder.registry.repository import Repository
+from imagebuilder.release.gate import device_name, device_type, verdicts
+from imagebuilder.release.notes import Promotion, now
+from imagebuilder.release.published import PublishedImage
+from imagebuilder.release.reading import read_image, read_images
+from imagebuilder.release.store import put_note
+from imagebuilder.release.tags import moving_tag
+from imagebuilder.release.writing import point_tags
+
+
+def promote(repository: Repository, image: PublishedImage, waive: Sequence[str]) -> PublishedImage:
+    excused = set(map(device_type, waive))
+    if foreign := sorted(excused - set(image.device_types)):
+        raise BadInput(
+            f"{image.id} is not built for {', '.join(map(device_name, foreign))}.",
+            f"Its types are {', '.join(map(device_name, image.device_types))}.",
+        )
+    unproven = {kind: verdict for kind, verdict in verdicts(image).items() if verdict.status != "passed"}
+    if lacking := [
+        f"  {device_name(kind)}: {unproven[kind].reason}" for kind in unproven if kind not in excused
+    ]:
+        raise Refused(
+            "\n".join([f"{image.id} has no multi-rank pass on:", *lacking]),
+            f"Run `imagebuilder test {image.reference} --record` on such a node, or name the type with --waive.",
+        )
+    note = Promotion(image=image.digest, at=now(), waived=tuple(unproven))
+    repeated = image.is_on("stable") and bool(image.promotions) and image.waived == note.waived
+    return _make_stable(repository, image, None if repeated else note)
+
+
+def roll_back(repository: Repository, image: PublishedImage) -> PublishedImage:
+    if not image.is_on("stable"):
+        raise Refused(
+            f"{image.reference} is not the stable image.",
+            f"Name {image.repository}:{moving_tag(image.line, 'stable')}, or promote the image that you want.",
+        )
+    line = {other.digest: other for other in read_images(repository) if other.line == image.line}
+    standing: list[str] = []  # promoted and not rolled back from, the latest last
+    for note in sorted((note for other in line.values() for note in other.promotions), key=lambda n: n.at):
+        standing = [*(d for d in standing if d not in (note.image, note.rolled_back_from)), note.image]
+    # The image is missing from the list if an earlier roll-back was stopped before it moved the tags.
+    earlier = standing[: standing.index(image.digest)] if image.digest in standing else standing
+    if not earlier:
+        raise Refused(f"No image of {image.line} was stable before this one.", "Promote another image.")
+    target = line[earlier[-1]]
+    note = Promotion(image=target.digest, at=now(), waived=target.waived, rolled_back_from=image.digest)
+    # Only one of the two may have been its stack's default; no tag may stay on the image that is left.
+    left = [tag for tag in stable_tags(image) if tag in image.tags]
+    return _make_stable(repository, target, note, left)
+
+
+def stable_tags(image: PublishedImage) -> list[str]:
+    """The line's own comes last: once it has moved, all have."""
+    return [moving_tag(name, "stable") for name in reversed(image.release.names)]
+
+
+def _make_stable(
+    repository: Repository, image: PublishedImage, note: Promotion | None, more_tags: Sequence[str] = ()
+) -> PublishedImage:
+    if note:
+        put_note(repository, note)
+    point_tags(repository, image.digest, sorted({*more_tags, *stable_tags(image)}, key=len))
+    return read_image(repository, image.digest)

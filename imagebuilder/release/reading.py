@@ -1,0 +1,95 @@
+"""Reads what a repository has published, from its tags and notes. No layer is fetched."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from imagebuilder.errors import BadInput
+from imagebuilder.registry.reference import Reference
+from imagebuilder.registry.repository import Repository
+from imagebuilder.registry.transport import Network
+from imagebuilder.release.notes import Note, Promotion, Record, Release
+from imagebuilder.release.published import PublishedImage
+from imagebuilder.release.store import get_note
+from imagebuilder.release.tags import CHANNELS, NoteTag, moving_tag, note_tags, short
+
+AT_ONCE = 12
+KINDS: dict[str, type[Note]] = {kind.kind: kind for kind in (Release, Record, Promotion)}
+
+
+def read_images(repository: Repository, tags: Sequence[str] | None = None) -> list[PublishedImage]:
+    """Every published image, oldest first, or a failure: never a part. `tags` is a listing at hand."""
+    tags = repository.tags() if tags is None else tags
+    return _assemble(repository, tags, note_tags(tags))
+
+
+def read_image(repository: Repository, target: str) -> PublishedImage:
+    """The image at a tag or digest."""
+    where = repository.reference.at(target)
+    digest = repository.head_manifest(target)
+    if digest is None:
+        raise BadInput(f"There is no image {where}.", "Check the repository's name and the tag or digest.")
+    tags = repository.tags()
+    own = [tag for tag in note_tags(tags) if tag.image == short(digest)]
+    for image in _assemble(repository, tags, own):
+        if image.digest == digest:
+            return image
+    raise BadInput(f"{where} was not published by imagebuilder.", "Publish it with `imagebuilder publish`.")
+
+
+def open_image(name: str, network: Network) -> tuple[Repository, PublishedImage]:
+    """From a user's REPO:TAG or REPO@DIGEST."""
+    reference = Reference.parse(name)
+    target = reference.digest or reference.tag
+    if not target:
+        raise BadInput(f"{name} names a repository, not an image.", "Add :TAG or @DIGEST.")
+    repository = Repository(reference, network)
+    return repository, read_image(repository, target)
+
+
+def releases_with_key(repository: Repository, key: str) -> list[Release]:
+    """Oldest first."""
+    tags = [tag for tag in note_tags(repository.tags()) if tag.kind == Release.kind and tag.key == short(key)]
+    releases = (get_note(repository, tag, Release) for tag in tags)
+    return sorted((release for release in releases if release.key == key), key=lambda release: release.at)
+
+
+def read_lock_text(repository: Repository, image: PublishedImage) -> str:
+    return repository.get_blob(image.release.lock.digest).decode()
+
+
+def read_sbom_text(repository: Repository, image: PublishedImage) -> str:
+    """CycloneDX, as JSON."""
+    return repository.get_blob(image.release.sbom.digest).decode()
+
+
+def _assemble(repository: Repository, tags: Sequence[str], wanted: Sequence[NoteTag]) -> list[PublishedImage]:
+    listed = set(tags)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        notes = list(pool.map(lambda tag: get_note(repository, tag, KINDS[tag.kind]), wanted))
+        names = {name for note in notes if isinstance(note, Release) for name in note.names}
+        moving = sorted(listed & {moving_tag(name, channel) for name in names for channel in CHANNELS})
+        moved_to: dict[str | None, list[str]] = defaultdict(list)
+        for tag, digest in zip(moving, pool.map(repository.head_manifest, moving), strict=True):
+            moved_to[digest].append(tag)
+
+    about: dict[str, dict[str, Note]] = defaultdict(dict)
+    for note_tag, note in sorted(zip(wanted, notes, strict=True), key=lambda pair: pair[1].at):
+        about[note.image][str(note_tag)] = note
+    images = []
+    for digest, own in about.items():
+        # Two runs at once may each release the same digest.
+        if releases := [note for note in own.values() if isinstance(note, Release)]:
+            records = [note for note in own.values() if isinstance(note, Record)]
+            fixed = dict.fromkeys(release.tag for release in releases if release.tag in listed)
+            images.append(
+                PublishedImage(
+                    repository.name,
+                    releases[-1],
+                    (*(release.record for release in releases), *records),
+                    tuple(note for note in own.values() if isinstance(note, Promotion)),
+                    (*fixed, *moved_to[digest]),
+                    tuple(sorted(own, key=lambda tag: isinstance(own[tag], Release))),
+                )
+            )
+    return sorted(images, key=lambda image: image.at)

@@ -1,0 +1,77 @@
+"""Makes a pushed image a published one, and moves its tags."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from imagebuilder.registry.content import RawManifest
+from imagebuilder.registry.repository import Repository
+from imagebuilder.release.notes import Blob, Layer, Record, Release
+from imagebuilder.release.store import put_note
+from imagebuilder.release.tags import immutable_tag, names_of
+
+LOCK_TYPE = "application/vnd.imagebuilder.lock.v1+toml"
+SBOM_TYPE = "application/vnd.cyclonedx+json"
+LINKED_LAYER = "COPY /out /"  # how BuildKit's history gives `COPY --link --from=STAGE /out /`
+
+
+@dataclass(frozen=True)
+class Papers:
+    """What the registry cannot tell from the image itself."""
+
+    key: str
+    week: str
+    default: bool  # whether its cell is the stack's first
+    signed: bool
+    compression: str
+    stages: Sequence[str]  # of its linked layers, in order
+    lock_name: str
+    lock: str
+    sbom: str
+    record: Record
+
+
+def put_release(repository: Repository, manifest: RawManifest, papers: Papers) -> Release:
+    assert manifest.config
+    config = json.loads(repository.get_blob(manifest.config.digest))
+    labels = config["config"]["Labels"]
+    names = names_of(labels, default=papers.default)
+    steps = [step.get("created_by", "") for step in config.get("history", ()) if not step.get("empty_layer")]
+    layer_names = _layer_names(steps, papers.stages, len(manifest.layers))
+    lock = repository.put_blob(papers.lock.encode(), LOCK_TYPE)
+    sbom = repository.put_blob(papers.sbom.encode(), SBOM_TYPE)
+    release = Release(
+        image=manifest.digest,
+        at=papers.record.at,
+        key=papers.key,
+        week=papers.week,
+        tag=immutable_tag(names[0], papers.record.at, manifest.digest),
+        names=names,
+        signed=papers.signed,
+        compression=papers.compression,
+        labels=labels,
+        layers=tuple(
+            Layer(name=name, digest=layer.digest, size=layer.size)
+            for name, layer in zip(layer_names, manifest.layers, strict=True)
+        ),
+        lock_name=papers.lock_name,
+        lock=Blob(digest=lock.digest, size=lock.size),
+        sbom=Blob(digest=sbom.digest, size=sbom.size),
+        record=papers.record,
+    )
+    put_note(repository, release, [lock, sbom])
+    return release
+
+
+def point_tags(repository: Repository, digest: str, tags: Iterable[str]) -> None:
+    """Writes only those that point elsewhere."""
+    if astray := [tag for tag in tags if repository.head_manifest(tag) != digest]:
+        manifest = repository.get_manifest(digest)
+        for tag in astray:
+            repository.put_manifest(manifest, tag)
+
+
+def _layer_names(steps: Sequence[str], stages: Sequence[str], count: int) -> list[str]:
+    """Counted from the top, since a base may have linked layers too, or no history."""
+    after = next((n for n, step in enumerate(reversed(steps)) if step.startswith(LINKED_LAYER)), 0)
+    return ["base"] * (count - len(stages) - after) + [*stages, *["finish"] * after][-count:]
