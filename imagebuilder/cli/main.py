@@ -20,6 +20,8 @@ COMMANDS = {
     "test": "Smoke-test an image.",
     "publish": "Build, test, sign and tag images in a registry.",
     "promote": "Move the stable tags to a proven image, or roll them back.",
+    "diff": "Show what changes between two published images.",
+    "prune": "Remove old nightlies from a registry.",
     "attachments": "Save a published image's lock, SBOM and test records.",
     "run": "Start an image with the right flags for this node.",
     "keygen": "Make a cluster's SSH key folder.",

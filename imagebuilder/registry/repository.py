@@ -59,8 +59,10 @@ class Repository:
             page = self._page(self._require(response, f"list the tags of {self.name}"))
             if link := response.links.get("next"):
                 url = urljoin(response.url, link["url"])
-            elif len(page) == PAGE and not tags.issuperset(page):  # the spec makes Link optional
-                url = f"{self.url}tags/list?{urlencode({'n': PAGE, 'last': page[-1]})}"
+            elif len(page) == PAGE and "?" in url:  # the spec makes Link optional
+                # A registry that ignores `last` sends the same page again; then it is asked for everything.
+                query = "" if tags.issuperset(page) else f"?{urlencode({'n': PAGE, 'last': page[-1]})}"
+                url = f"{self.url}tags/list{query}"
             else:
                 url = None
             tags.update(page)
@@ -100,7 +102,8 @@ class Repository:
     def delete_manifest(self, digest: str) -> None:
         """Takes every tag of that manifest with it. One that is already gone is no error."""
         response = self._send("DELETE", self._manifest_url(digest))
-        if response.status_code == 405 or "UNSUPPORTED" in error_codes(response):
+        ignored = response.status_code == 404 and self.head_manifest(digest)
+        if response.status_code == 405 or "UNSUPPORTED" in error_codes(response) or ignored:
             raise Refused(
                 f"{self.reference.host} does not allow deleting through the registry API.",
                 "Turn deletion on (for Distribution: REGISTRY_STORAGE_DELETE_ENABLED=true).",

@@ -24,6 +24,10 @@ class Change:
     old: str | None  # None if it was added
     new: str | None  # None if it was removed
 
+    @property
+    def action(self) -> str:
+        return "changed" if self.old and self.new else "added" if self.new else "removed"
+
 
 @dataclass(frozen=True)
 class Difference:

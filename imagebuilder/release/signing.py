@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ OLDEST, TOO_NEW = (3, 0, 4), 4
 ACTIONS_ISSUER = "https://token.actions.githubusercontent.com"
 # One tag, sha256-DIGEST.sig: it needs no referrers API, and every version of cosign reads it.
 TAG_FORMAT = "--new-bundle-format=false"
-COSIGN_TAG = re.compile(r"sha256-([0-9a-f]{64})(?:\.(?:sig|att|sbom))?")
+SIGNATURE_TAG = re.compile(r"sha256-([0-9a-f]{64})\.sig")
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,11 @@ def verify(image: str, site: Site, *, key: str | Path | None = None, identity: s
     )
 
 
+def signature_tag(digest: str) -> str:
+    """All of an image's signatures are layers of the one manifest under this tag."""
+    return f"{digest.replace(':', '-')}.sig"
+
+
 def signed_digest(tag: str) -> str | None:
-    """The image that a tag of cosign's is about, which includes the spec's stand-in for the referrers API."""
-    match = COSIGN_TAG.fullmatch(tag)
+    match = SIGNATURE_TAG.fullmatch(tag)
     return f"sha256:{match[1]}" if match else None
-
-
-def signature_tags(digest: str, tags: Iterable[str]) -> list[str]:
-    """They stay and go with that image."""
-    return [tag for tag in tags if signed_digest(tag) == digest]

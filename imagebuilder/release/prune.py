@@ -1,0 +1,135 @@
+"""Removes old nightlies and failed candidates, with their signatures and notes."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime
+
+from imagebuilder.inimage.manifest import LABEL_PREFIX
+from imagebuilder.registry.content import DOCKER_LIST, OCI_INDEX
+from imagebuilder.registry.deletion import Undeletable, deleter
+from imagebuilder.registry.repository import Repository
+from imagebuilder.release.notes import now
+from imagebuilder.release.published import PublishedImage
+from imagebuilder.release.reading import AT_ONCE, read_images
+from imagebuilder.release.retention import Policy, why_kept
+from imagebuilder.release.signing import signature_tag, signed_digest
+from imagebuilder.release.tags import CHANNELS, NOTE_TAG, candidate_day, note_tags, short
+
+BUILD_CACHE = "cache-"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str  # its immutable tag, or a failed candidate's
+    digest: str
+    at: datetime
+    kept: str  # why; empty if it goes
+    attached: tuple[str, ...] = ()  # the tags of its signature and notes, in the order of their deletion
+
+
+def plan(repository: Repository, policy: Policy, tags: Sequence[str] | None = None) -> list[Verdict]:
+    """Oldest first. Only reads, and raises if anything cannot be read."""
+    tags = repository.tags() if tags is None else tags
+    today, listed = now(), set(tags)
+    images = read_images(repository, tags)
+    holders = _holders(repository, tags, images)
+
+    def verdict(name: str, digest: str, at: datetime, kept: str, notes: Sequence[str]) -> Verdict:
+        attached = tuple(tag for tag in (signature_tag(digest), *notes) if tag in listed)
+        if not kept:
+            # Deleting a manifest takes every tag along, and breaks every index that lists it.
+            manifests = [digest, *filter(None, map(repository.head_manifest, attached))]
+            holding = (
+                tag
+                for manifest in manifests
+                for tag in holders.get(manifest, ())
+                if not (day := candidate_day(tag)) or (day > at and policy.keeps_candidate(day, today))
+            )
+            kept = next((f"in use by {tag}" for tag in holding), "")
+        return Verdict(name, digest, at, kept, attached)
+
+    verdicts = [
+        verdict(
+            image.release.tag, image.digest, image.at, why_kept(image, images, policy, today), image.note_tags
+        )
+        for image in images
+    ]
+    noted = {tag.image for tag in note_tags(tags)}
+    for digest, own in holders.items():
+        days = {day: tag for tag in own if (day := candidate_day(tag))}
+        if days and short(digest) not in noted and _was_built_here(repository, digest):
+            kept = "recent candidate" if policy.keeps_candidate(max(days), today) else ""
+            verdicts.append(verdict(days[max(days)], digest, max(days), kept, ()))
+    return sorted(verdicts, key=lambda each: each.at)
+
+
+def prune(repository: Repository, policy: Policy, removed: Callable[[Verdict], None]) -> list[Verdict]:
+    """An image goes before its notes, so a run that is stopped is finished by the next."""
+    delete = deleter(repository)
+    known: set[str] | None = None
+    done: dict[str, Verdict] = {}
+    refusals = []
+    while True:
+        # A promotion or a tag may have arrived since the plan was made.
+        tags = repository.tags()
+        if known is None or not known.issuperset(tags):
+            known, verdicts = set(tags), plan(repository, policy, tags)
+            if not known.issuperset(repository.tags()):
+                continue
+        doomed = next((each for each in verdicts if not each.kept and each.digest not in done), None)
+        if doomed is None:
+            break
+        done[doomed.digest] = doomed
+        try:
+            delete(doomed.digest)
+            for digest in filter(None, map(repository.head_manifest, doomed.attached)):
+                delete(digest)
+            removed(doomed)
+        except Undeletable as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise Undeletable("\n".join(each.message for each in refusals), refusals[0].fix)
+    return sorted(({each.digest: each for each in verdicts} | done).values(), key=lambda each: each.at)
+
+
+def _holders(
+    repository: Repository, tags: Sequence[str], images: Sequence[PublishedImage]
+) -> dict[str, list[str]]:
+    """Digest -> the tags that lead to it, but for immutable tags, notes and signatures, which go with it."""
+    moving = tuple(f"-{channel}" for channel in CHANNELS)
+    fixed = {tag for image in images for tag in image.tags if not tag.endswith(moving)}
+    ours = {tag for image in images for tag in image.tags}
+    others = [tag for tag in tags if not (tag in fixed or NOTE_TAG.fullmatch(tag) or signed_digest(tag))]
+
+    def reached_by(tag: str) -> list[str]:
+        digest = repository.head_manifest(tag)
+        if digest and not (tag in ours or candidate_day(tag) or tag.startswith(BUILD_CACHE)):
+            return [digest, *_listed_in(repository, digest)]
+        return [digest] if digest else []
+
+    holders = defaultdict(list)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        for tag, digests in zip(others, pool.map(reached_by, others), strict=True):
+            for digest in digests:
+                holders[digest].append(tag)
+    return dict(holders)
+
+
+def _listed_in(repository: Repository, digest: str) -> Iterator[str]:
+    for child in repository.get_manifest(digest).children:
+        yield child.digest
+        if child.media_type in (OCI_INDEX, DOCKER_LIST):
+            yield from _listed_in(repository, child.digest)
+
+
+def _was_built_here(repository: Repository, digest: str) -> bool:
+    """A tag's name alone does not show whose image it is."""
+    config = repository.get_manifest(digest).config
+    try:
+        labels = json.loads(repository.get_blob(config.digest))["config"]["Labels"] if config else {}
+        return f"{LABEL_PREFIX}inputs" in labels
+    except (ValueError, KeyError, TypeError):
+        return False
