@@ -33,7 +33,7 @@ def command(image: str, waive: tuple[str, ...], roll_back: bool, as_json: bool) 
     stable = (
         promotion.roll_back(repository, named) if roll_back else promotion.promote(repository, named, waive)
     )
-    tags = [f"{stable.repository}:{tag}" for tag in promotion.stable_tags(stable)]
+    tags = [f"{stable.repository}:{tag}" for tag in stable.tags_on("stable")]
     if as_json:
         result = {"id": stable.id, "digest": stable.digest, "tags": tags, "waived": stable.waived}
         click.echo(json.dumps(result, indent=2))

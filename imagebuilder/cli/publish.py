@@ -20,8 +20,8 @@ from imagebuilder.spec.settings import load_settings
 @click.option("--to", required=True, metavar="REPO", help="One repository for all stacks: ghcr.io/acme/ml.")
 @click.option(
     "--key",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A cosign private key. Without one, images are signed keyless in GitHub Actions, and not elsewhere.",
+    metavar="FILE",
+    help="A cosign key, env://VARIABLE or KMS URI. Default: keyless in GitHub Actions, else unsigned.",
 )
 @click.option("--locked", is_flag=True, help="Fail a cell whose lock is missing or stale.")
 @click.option(
@@ -32,7 +32,7 @@ def command(
     selection: Selection,
     site_flags: dict[str, Any],
     to: str,
-    key: Path | None,
+    key: str | None,
     locked: bool,
     pull: bool,
     as_json: bool,
@@ -51,7 +51,7 @@ def command(
     from imagebuilder.pipeline.publish import open_publisher
     from imagebuilder.release.outcome import job_summary
 
-    publisher = open_publisher(to, key, settings, Options(locked=locked, pull=pull), _say)
+    publisher = open_publisher(to, key, selection, settings, Options(locked=locked, pull=pull), _say)
     outcomes = []
     for cell in cells:
         with BuildProgress() as progress:

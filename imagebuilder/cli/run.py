@@ -9,7 +9,8 @@ import click
 from imagebuilder.cluster.background import start_in_background
 from imagebuilder.cluster.flags import ACCELERATOR_FLAGS
 from imagebuilder.cluster.mounts import parse_mount
-from imagebuilder.cluster.run import RunRequest, pull_if_missing, run_command
+from imagebuilder.cluster.pull import pull_if_missing
+from imagebuilder.cluster.run import RunRequest, run_command
 from imagebuilder.engine.docker import Engine
 from imagebuilder.spec.settings import load_settings
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,6 +14,8 @@ from imagebuilder.verify.junit import junit_xml, prepare_junit_file
 from imagebuilder.verify.nodes import run_node_checks
 from imagebuilder.verify.smoke import run_checks
 
+FILE = click.Path(dir_okay=False, path_type=Path)
+
 
 @click.command("test")
 @click.argument("image")
@@ -21,14 +24,20 @@ from imagebuilder.verify.smoke import run_checks
 @click.option(
     "--nodes", type=click.IntRange(2, 16), metavar="N", help="Also run a job over SSH across N containers."
 )
+@click.option("--record", is_flag=True, help="Attach the results to the published IMAGE, for `promote`.")
+@click.option(
+    "--from", "report", type=FILE, help="With --record: run nothing, and take this `ml-test --json`."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Also write JUnit XML here.")
+@click.option("--junit", type=FILE, help="Also write JUnit XML here.")
 @click.option("--force", is_flag=True, help="Let --junit replace a file that is not an earlier report.")
 def command(
     image: str,
     only: tuple[str, ...],
     require: str | None,
     nodes: int | None,
+    record: bool,
+    report: Path | None,
     as_json: bool,
     junit: Path | None,
     force: bool,
@@ -39,16 +48,43 @@ def command(
 
     Example: imagebuilder test registry.example.com/ml/llm-train --require gpu --junit checks.xml
     """
+    if report and (not record or require or nodes):
+        raise click.UsageError("--from needs --record, and runs nothing: leave out --require and --nodes.")
+    if record and only:
+        raise click.UsageError("A record needs every check; leave out --only.")
     if junit:
         prepare_junit_file(junit, force)
-    engine = Engine()
-    results = run_checks(engine, image, only=only, require_gpu=bool(require), on_result=print_progress)
-    if nodes:
-        results += run_node_checks(engine, image, nodes)
+    recorder = None
+    if record:
+        from imagebuilder.release.recording import Recorder  # slow to import
+        from imagebuilder.spec.settings import load_settings
+
+        recorder = Recorder(image, load_settings())
+        image = recorder.image.reference  # by digest, whatever this engine holds under the tag
+
+    place: dict[str, Any] = {}
+    if recorder and report:
+        given = recorder.read(report)
+        results = list(given.checks)
+        place = given.model_dump(mode="json", include={"at", "identity", "devices"})
+    else:
+        engine = Engine()
+        results = run_checks(
+            engine,
+            image,
+            only=only,
+            require_gpu=bool(require),
+            on_result=print_progress,
+            on_place=place.update,
+        )
+        if nodes:
+            results += run_node_checks(engine, image, nodes)
     if as_json:
-        click.echo(json.dumps(as_document(results), indent=2))
+        click.echo(json.dumps(place | as_document(results), indent=2))
     else:
         print_checks(results)
     if junit:
         junit.write_text(junit_xml({image: results}), encoding="utf-8")
+    if recorder:
+        click.echo(recorder.attach(place | as_document(results)), err=True)
     sys.exit(1 if count(results, "failed") else 0)

@@ -1,7 +1,5 @@
 """The whole `docker run` command for working in an image on this node."""
 
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +7,7 @@ from pathlib import Path
 from imagebuilder.cluster.flags import caller_flags, find_devices, has_default_bridge
 from imagebuilder.cluster.mounts import Mount
 from imagebuilder.engine.docker import Engine
-from imagebuilder.errors import BadInput, NotReady
+from imagebuilder.errors import BadInput
 from imagebuilder.inimage.entrypoint.settings import KEYS, PORT_VARIABLE
 from imagebuilder.keys import require_keys
 
@@ -80,14 +78,3 @@ def run_command(engine: Engine, request: RunRequest) -> RunCommand:
         [engine.program, "run", *mode, *user, *devices.flags, *flags, "--", request.image, *command],
         devices.notes + untried,
     )
-
-
-def pull_if_missing(engine: Engine, reference: str) -> None:
-    engine.info  # noqa: B018 (raises if the engine does not answer)
-    if engine.image(reference):
-        return
-    if subprocess.run([engine.program, "pull", "--", reference], stdout=sys.stderr).returncode:
-        raise NotReady(
-            f"{reference} is not on this machine, and could not be pulled.",
-            f"Compare the name with `{engine.program} images`, or make it with `imagebuilder build`.",
-        )

@@ -21,16 +21,16 @@ def promote(repository: Repository, image: PublishedImage, waive: Sequence[str])
             f"Its types are {', '.join(map(device_name, image.device_types))}.",
         )
     unproven = {kind: verdict for kind, verdict in verdicts(image).items() if verdict.status != "passed"}
-    if lacking := [
-        f"  {device_name(kind)}: {unproven[kind].reason}" for kind in unproven if kind not in excused
-    ]:
+    if lacking := [kind for kind in unproven if kind not in excused]:
+        reasons = "".join(f"\n  {device_name(kind)}: {unproven[kind].reason}" for kind in lacking)
         raise Refused(
-            "\n".join([f"{image.id} has no multi-rank pass on:", *lacking]),
-            f"Run `imagebuilder test {image.reference} --record` on such a node, or name the type with --waive.",
+            f"{image.id} has not passed on every type that it is built for:{reasons}",
+            f"Run `imagebuilder test {image.reference} --record` on such a node, or --waive the type.",
         )
     note = Promotion(image=image.digest, at=now(), waived=tuple(unproven))
-    repeated = image.is_on("stable") and bool(image.promotions) and image.waived == note.waived
-    return _make_stable(repository, image, None if repeated else note)
+    if not (image.is_on("stable") and image.promotions and image.waived == note.waived):
+        put_note(repository, note)
+    return _move(repository, image, [moving_tag(name, "stable") for name in image.release.names])
 
 
 def roll_back(repository: Repository, image: PublishedImage) -> PublishedImage:
@@ -49,20 +49,11 @@ def roll_back(repository: Repository, image: PublishedImage) -> PublishedImage:
         raise Refused(f"No image of {image.line} was stable before this one.", "Promote another image.")
     target = line[earlier[-1]]
     note = Promotion(image=target.digest, at=now(), waived=target.waived, rolled_back_from=image.digest)
-    # Only one of the two may have been its stack's default; no tag may stay on the image that is left.
-    left = [tag for tag in stable_tags(image) if tag in image.tags]
-    return _make_stable(repository, target, note, left)
+    put_note(repository, note)
+    return _move(repository, target, image.tags_on("stable"))
 
 
-def stable_tags(image: PublishedImage) -> list[str]:
-    """The line's own comes last: once it has moved, all have."""
-    return [moving_tag(name, "stable") for name in reversed(image.release.names)]
-
-
-def _make_stable(
-    repository: Repository, image: PublishedImage, note: Promotion | None, more_tags: Sequence[str] = ()
-) -> PublishedImage:
-    if note:
-        put_note(repository, note)
-    point_tags(repository, image.digest, sorted({*more_tags, *stable_tags(image)}, key=len))
+def _move(repository: Repository, image: PublishedImage, tags: Sequence[str]) -> PublishedImage:
+    # The line's own tag, the longer one, goes last: a run that was stopped can be repeated by that name.
+    point_tags(repository, image.digest, sorted(tags, key=len))
     return read_image(repository, image.digest)

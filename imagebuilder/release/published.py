@@ -65,3 +65,6 @@ class PublishedImage:
 
     def is_on(self, channel: Channel) -> bool:
         return moving_tag(self.line, channel) in self.tags
+
+    def tags_on(self, channel: Channel) -> list[str]:
+        return [tag for tag in self.tags if tag.endswith(moving_tag("", channel))]

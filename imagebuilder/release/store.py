@@ -1,4 +1,4 @@
-"""Notes in a repository. Each is a small OCI artifact under a tag of its own, so no referrers API is needed."""
+"""Notes in a repository. Each is a small OCI artifact with its own tag, so no referrers API is needed."""
 
 import json
 from collections.abc import Sequence

@@ -9,12 +9,14 @@ import zipfile
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from threading import Event, Timer
+from typing import Any
 
 from imagebuilder.cluster.flags import device_flags
 from imagebuilder.engine.docker import Engine
 from imagebuilder.errors import BadInput
 from imagebuilder.inimage.checks.catalog import LABELS_CHECK, Check, UnknownCheck, select
 from imagebuilder.inimage.checks.outcome import ending, key_lines
+from imagebuilder.inimage.checks.ran_on import PLACE_PREFIX
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.paths import PACKAGE
 from imagebuilder.verify.subject import compare_labels, our_image, read_manifest
@@ -38,8 +40,12 @@ def run_checks(
     only: Sequence[str] = (),
     require_gpu: bool = False,
     on_result: Callable[[CheckResult], None] | None = None,
+    on_place: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> list[CheckResult]:
-    """One result for every check that applies, in a fixed order. `on_result` sees each as it comes."""
+    """One result for every check that applies, in a fixed order.
+
+    `on_result` sees each as it comes, and `on_place` in which image and on which cards they run.
+    """
     found = our_image(engine, image)
     # The image's own entrypoint is left out: in a derived image it may start a training run.
     flags = ["--rm", "--network=none", "--entrypoint=sleep", *device_flags(engine, found)]
@@ -61,7 +67,7 @@ def run_checks(
         if not only or LABELS_CHECK in only:
             record(compare_labels(found, manifest))
         if checks:
-            with closing(_results(engine, container, checks, require_gpu)) as finishing:
+            with closing(_results(engine, container, checks, require_gpu, on_place)) as finishing:
                 for result in finishing:
                     record(result)
     order = [LABELS_CHECK, *(check.name for check in checks)]
@@ -69,7 +75,11 @@ def run_checks(
 
 
 def _results(
-    engine: Engine, container: str, checks: Sequence[Check], require_gpu: bool
+    engine: Engine,
+    container: str,
+    checks: Sequence[Check],
+    require_gpu: bool,
+    on_place: Callable[[dict[str, Any]], None],
 ) -> Generator[CheckResult, None, None]:
     """Every check gets a result: those that the runner never reported have failed."""
     command = [engine.program, "exec", "--interactive", container, PYTHON, "-c", UNPACK_AND_RUN, "checks"]
@@ -108,6 +118,8 @@ def _results(
                     watchdog = watch()
                     waiting.remove(result.name)
                     yield result
+                elif line.startswith(PLACE_PREFIX):
+                    on_place(json.loads(line.removeprefix(PLACE_PREFIX)))
                 else:
                     other_output.append(line)
             runner.wait()

@@ -1,23 +1,19 @@
 """The image under test: finding it, and reading what it says about itself."""
 
 import json
-import re
-import sys
 from dataclasses import fields
 
+from imagebuilder.cluster.pull import pull_if_missing
 from imagebuilder.engine.docker import Engine, Image
-from imagebuilder.errors import BadInput, NotReady, Refused
+from imagebuilder.errors import BadInput, Refused
 from imagebuilder.inimage.checks.catalog import LABELS_CHECK
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.inimage.manifest import FORMAT, LABEL_PREFIX, MANIFEST_PATH, Manifest
 
-WRONG_NAME = re.compile(r"not found|manifest unknown|does not exist|invalid reference|denied", re.IGNORECASE)
-
 
 def our_image(engine: Engine, reference: str) -> Image:
     """Pulls the image if the engine lacks it, and refuses one that imagebuilder did not make."""
-    _ = engine.info  # or a dead engine would look like a missing image
-    image = engine.image(reference) or _pull(engine, reference)
+    image = pull_if_missing(engine, reference)
     if LABEL_PREFIX + "id" not in image.labels:
         raise BadInput(
             f"{reference} was not built by imagebuilder: it has no {LABEL_PREFIX}id label.",
@@ -53,15 +49,3 @@ def compare_labels(image: Image, manifest: Manifest) -> CheckResult:
     if problems:
         return CheckResult(LABELS_CHECK, "failed", "\n".join(problems))
     return CheckResult(LABELS_CHECK, "passed", f"{len(expected)} labels equal the manifest")
-
-
-def _pull(engine: Engine, reference: str) -> Image:
-    print(f"Pulling {reference}", file=sys.stderr)
-    done = engine.call("pull", "--quiet", "--", reference)
-    if image := engine.image(reference):
-        return image
-    failure = BadInput if WRONG_NAME.search(done.stderr) else NotReady
-    raise failure(
-        f"The engine has no image {reference}, and pulling it failed: {done.stderr.strip()}",
-        f"Compare the name with `{engine.program} images`, and look at the registry and your login.",
-    )

@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import asdict
 
 from imagebuilder.inimage.checks.catalog import UnknownCheck, select
+from imagebuilder.inimage.checks.ran_on import PLACE_PREFIX, ran_on
 from imagebuilder.inimage.checks.result import CheckResult, as_document, count, summary
 from imagebuilder.inimage.checks.runner import run_all
 from imagebuilder.inimage.manifest import MANIFEST_PATH, load_manifest
@@ -59,6 +60,9 @@ def main() -> int:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     names = [check.name for check in checks]
     results = []
+    place = ran_on(manifest) if options.json or options.stream else {}
+    if options.stream:
+        print(PLACE_PREFIX + json.dumps(place), flush=True)
     with closing(run_all(checks, bool(options.require))) as finishing:
         for result in finishing:
             results.append(result)
@@ -66,7 +70,7 @@ def main() -> int:
             print(line, file=sys.stderr if options.json else sys.stdout, flush=True)
     results.sort(key=lambda result: names.index(result.name))
     if not options.stream:
-        print(json.dumps(as_document(results), indent=2) if options.json else summary(results))
+        print(json.dumps(place | as_document(results), indent=2) if options.json else summary(results))
     return 1 if count(results, "failed") else 0
 
 

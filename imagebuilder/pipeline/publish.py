@@ -1,0 +1,119 @@
+"""Takes one cell to its tags in a registry. Every step can be repeated, and the tags move last."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from imagebuilder.compat.checked import CheckedCell
+from imagebuilder.engine.bases import digest_of
+from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.push import require_compression
+from imagebuilder.errors import Failure, NotReady
+from imagebuilder.inimage.manifest import LABEL_PREFIX
+from imagebuilder.lock.site import Site
+from imagebuilder.pipeline.build import Options, Progress, build_cell
+from imagebuilder.pipeline.cells import Selection, require_possible, select_cells
+from imagebuilder.pipeline.locking import ensure_lock
+from imagebuilder.pipeline.publish_candidate import ChecksFailed, linked_stages, push_tested
+from imagebuilder.pipeline.publish_key import current_base, publish_key
+from imagebuilder.registry.repository import Repository
+from imagebuilder.release.notes import Release, now
+from imagebuilder.release.outcome import Outcome
+from imagebuilder.release.reading import releases_with_key
+from imagebuilder.release.signing import Signer, choose_signer
+from imagebuilder.release.tags import moving_tag, require_free_prefix
+from imagebuilder.release.writing import Papers, point_tags, put_release
+from imagebuilder.spec.settings import Settings
+
+
+@dataclass(frozen=True)
+class Publisher:
+    repository: Repository
+    signer: Signer | None
+    site: Site
+    options: Options
+    defaults: frozenset[str]  # the id of each stack's first cell
+    week: str
+
+    def publish(self, cell: CheckedCell, progress: Progress) -> Outcome:
+        """A failure is part of the outcome, so that the other cells go on."""
+        try:
+            release, is_new = self._release(cell, progress)
+            tags = [release.tag, *(moving_tag(name, "nightly") for name in release.names)]
+            point_tags(self.repository, release.image, tags)
+        except ChecksFailed as failure:
+            return Outcome(cell.id, "failed", checks=failure.checks, failure=failure)
+        except Failure as failure:
+            return Outcome(cell.id, "failed", failure=failure)
+        except OSError as error:
+            return Outcome(cell.id, "failed", failure=NotReady(str(error), "Look at this machine's disk."))
+        return Outcome(
+            cell.id,
+            "published" if is_new else "unchanged",
+            release.image,
+            tuple(f"{self.repository.name}:{tag}" for tag in tags),
+            release.signed,
+            release.record.checks,
+        )
+
+    def _release(self, cell: CheckedCell, progress: Progress) -> tuple[Release, bool]:
+        require_possible([cell])
+        require_free_prefix(cell.stack.name)
+        settings, default = self.site.settings, cell.id in self.defaults
+        engine = Engine(settings.engine)
+        locked = ensure_lock(cell, self.site, progress.say, locked=self.options.locked)
+        lock_text = locked.path.read_text(encoding="utf-8")
+        base_digest, base_name = current_base(engine, cell, settings, pull=self.options.pull)
+
+        def key_on(digest: str) -> str:
+            return publish_key(
+                cell, locked.lock, settings, base_digest=digest, week=self.week, default=default
+            )
+
+        for release in reversed(releases_with_key(self.repository, key_on(base_digest))):
+            # An unsigned image is never signed on the registry's word alone: it is made again.
+            if (release.signed or not self.signer) and self.repository.head_manifest(release.image):
+                return release, False
+
+        require_compression(engine, settings.compression)
+        held = engine.image(base_name) if base_name else None
+        pull = bool(base_name) and (not held or digest_of(held) != base_digest or self.options.pull)
+        built = build_cell(cell, settings, replace(self.options, pull=pull, test=False), progress)
+        candidate = push_tested(engine, built, self.repository, settings.compression, progress)
+        if self.signer:
+            progress.say("Signing")
+            self.signer.sign(f"{self.repository.name}@{candidate.manifest.digest}")
+        papers = Papers(
+            key=key_on(built.image.labels[LABEL_PREFIX + "base_digest"]),  # its tag may have moved meanwhile
+            week=self.week,
+            default=default,
+            signed=bool(self.signer),
+            compression=settings.compression,
+            stages=linked_stages(engine, cell, locked.lock, settings),
+            lock_name=locked.path.name,
+            lock=lock_text,
+            sbom=candidate.sbom,
+            record=candidate.record,
+        )
+        return put_release(self.repository, candidate.manifest, papers), True
+
+
+def open_publisher(
+    to: str,
+    key: str | None,
+    selection: Selection,
+    settings: Settings,
+    options: Options,
+    say: Callable[[str], None],
+) -> Publisher:
+    """Finds a wrong name, login or key now, not after an hour of building."""
+    site = Site(settings)
+    repository = Repository.open(to, settings, push=True)
+    repository.tags()
+    signer = choose_signer(key, site)
+    if not signer:
+        say("note: New images will not be signed. Give --key, or in GitHub Actions `id-token: write`.")
+    cells = select_cells(
+        Selection(selection.matrix), every=True, base=settings.base, real_os=settings.real_os
+    )
+    defaults = {cell.stack.name: cell.id for cell in reversed(cells)}
+    return Publisher(repository, signer, site, options, frozenset(defaults.values()), f"{now():%G-W%V}")

@@ -1,0 +1,53 @@
+"""The hash by which a repository knows that it has a cell's image. No base is pulled to compute it."""
+
+import hashlib
+import json
+from dataclasses import replace
+
+from imagebuilder.compat.checked import CheckedCell
+from imagebuilder.engine.bases import digest_of
+from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.local_os import LOCAL_OS_IMAGE
+from imagebuilder.errors import Failure, NotReady
+from imagebuilder.lock.lockfile import Lock
+from imagebuilder.pipeline.base import local_name, planned_base
+from imagebuilder.registry.reference import Reference
+from imagebuilder.registry.repository import Repository
+from imagebuilder.render.dockerfile import render
+from imagebuilder.spec.settings import Settings
+
+
+def publish_key(
+    cell: CheckedCell, lock: Lock, settings: Settings, *, base_digest: str, week: str, default: bool
+) -> str:
+    """The context holds the checks. What the base really is follows from its digest, so the plan will do."""
+    context = render(cell, lock, replace(planned_base(cell, settings), digest=base_digest)).manifest.inputs
+    return hashlib.sha256(json.dumps([context, week, settings.compression, default]).encode()).hexdigest()
+
+
+def current_base(
+    engine: Engine, cell: CheckedCell, settings: Settings, *, pull: bool
+) -> tuple[str, str | None]:
+    """The digest that a build should start from, and the name to pull it by unless it is the engine's own."""
+    base = planned_base(cell, settings)
+    made_here = base.reference == LOCAL_OS_IMAGE
+    if (made_here or (cell.stack.base_image and not pull)) and (image := engine.image(base.reference)):
+        return digest_of(image), None
+    if made_here:
+        _ = engine.info  # or a dead engine would look like a missing image
+        raise NotReady(f"The engine no longer holds {LOCAL_OS_IMAGE}.", "Run `imagebuilder setup` again.")
+    name = local_name(base, settings)
+    reference = Reference.parse(name)
+    try:
+        digest, reason = (
+            Repository(reference, settings).head_manifest(reference.target),
+            "there is no such tag.",
+        )
+    except Failure as failure:
+        digest, reason = None, failure.message
+    if digest is None:
+        raise NotReady(
+            f"The base image {name} cannot be reached: {reason}",
+            "Run `imagebuilder setup`: it takes a mirror, and works without a registry too.",
+        )
+    return digest, name
