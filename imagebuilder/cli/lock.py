@@ -15,7 +15,7 @@ from imagebuilder.spec.settings import load_settings
 @click.command("lock")
 @selection_options
 @site_options()
-@click.option("--upgrade", is_flag=True, help="Take the newest versions, not the ones already pinned.")
+@click.option("--upgrade", is_flag=True, help="Raise the pins to the newest releases over three days old.")
 @click.option("--locked", is_flag=True, help="Write nothing; fail if a lock is missing or stale.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the locks in this folder."

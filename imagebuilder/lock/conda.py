@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Sequence
-from typing import Final
+from collections.abc import Iterable, Sequence, Set
+from datetime import datetime
+from typing import Any, Final
 
 import rattler
 from packaging.utils import canonicalize_name
@@ -14,10 +15,13 @@ from rattler.package_streaming import download_and_extract
 from imagebuilder.errors import BadInput, NotReady, Refused
 from imagebuilder.lock.lockfile import Pin
 from imagebuilder.lock.site import Site
+from imagebuilder.lock.upgrade import Upgrade
 from imagebuilder.paths import cache_folder
 
 SUBDIRS: Final = ("linux-64", "noarch")
 OLDEST_GLIBC = "2.31"  # Ubuntu 20.04's, so that one lock serves every OS
+
+Records = dict[str, rattler.RepoDataRecord]
 
 
 class CondaSolver:
@@ -37,13 +41,58 @@ class CondaSolver:
         self.needs_python: set[str] = set()
 
     def solve(
-        self, specs: Sequence[str], keep: Iterable[Pin] = (), constraints: Sequence[str] = ()
+        self,
+        specs: Sequence[str],
+        keep: Iterable[Pin] = (),
+        constraints: Sequence[str] = (),
+        *,
+        upgrade_to: datetime | None = None,
     ) -> tuple[Pin, ...]:
-        """Packages in `keep` stay as they are wherever the specs allow."""
+        """Packages in `keep` stay as they are wherever the specs allow, or rise to those of `upgrade_to`."""
         if not specs:
             return ()
+        keep = list(keep)
+        records = self._records(specs, keep, constraints=constraints)
+        if upgrade_to:
+            records = self._upgraded(specs, constraints, records, keep, upgrade_to)
+        self.needs_python |= {
+            name
+            for name, record in records.items()
+            if any(re.match(r"python\b(?!-)", d) for d in record.depends)
+        }
+        return tuple(sorted(map(_pin, records.values())))
+
+    def _upgraded(
+        self,
+        specs: Sequence[str],
+        constraints: Sequence[str],
+        current: Records,
+        keep: list[Pin],
+        cutoff: datetime,
+    ) -> Records:
+        def solve(allowed: Set[str], held: Set[str]) -> Records:
+            return self._records(
+                specs,
+                [],
+                constraints=constraints,
+                exclude_newer=cutoff,
+                timestamp_policy="allow-missing",
+                additional_packages=[current[name] for name in allowed - held],
+                pinned_packages=[current[name] for name in held],
+            )
+
+        kept = {pin.sha256 for pin in keep}
+        pinned = {name for name, record in current.items() if _pin(record).sha256 in kept}
+        young = {
+            name for name, r in current.items() if (r.indexed_timestamp or r.timestamp or cutoff) > cutoff
+        }
+        for name in young:  # rattler applies the cutoff even to the records that it is handed
+            current[name].timestamp = current[name].indexed_timestamp = None
+        return Upgrade(current, pinned, young, lambda r: (r.version, r.build_number), solve).result()
+
+    def _records(self, specs: Sequence[str], keep: list[Pin], **options: Any) -> Records:
         try:
-            records = asyncio.run(self._solve(specs, list(keep), constraints))
+            return {r.name.normalized: r for r in asyncio.run(self._solve(specs, keep, **options))}
         except InvalidMatchSpecError as error:
             raise BadInput(
                 f"A conda package is misspelt: {error}", "Correct the stack's conda list."
@@ -55,12 +104,6 @@ class CondaSolver:
             ) from None
         except (GatewayError, FetchRepoDataError) as error:
             raise self._unreachable(error) from None
-        self.needs_python |= {
-            record.name.normalized
-            for record in records
-            if any(re.match(r"python\b(?!-)", d) for d in record.depends)
-        }
-        return tuple(sorted(map(_pin, records)))
 
     def _unreachable(self, error: Exception) -> NotReady:
         return NotReady(
@@ -69,7 +112,7 @@ class CondaSolver:
         )
 
     async def _solve(
-        self, specs: Sequence[str], keep: list[Pin], constraints: Sequence[str]
+        self, specs: Sequence[str], keep: list[Pin], **options: Any
     ) -> list[rattler.RepoDataRecord]:
         channels = [rattler.Channel(self.site.conda_channel)]
         wanted = [f"{pin.name} =={pin.version}" for pin in keep]
@@ -82,7 +125,7 @@ class CondaSolver:
             platforms=SUBDIRS,
             locked_packages=[r for subdir in known for r in subdir if r.sha256 and r.sha256.hex() in kept],
             virtual_packages=self.machine,
-            constraints=constraints,
+            **options,
         )
 
     def python_distributions(self, pins: Iterable[Pin]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
+from typing import Any
 
 from imagebuilder.errors import Refused
 from imagebuilder.lock import fork
@@ -18,12 +18,16 @@ ERA = timedelta(days=14)
 def gaudi_wheels(request: Request, resolver: WheelResolver, constraints: list[str]) -> dict[str, Found]:
     # torch takes part as the vendor's version with no requirements, so that a clash with it is seen.
     torch = Pin("torch", request.vendor_torch, "", "", "", 0)
-    resolve = partial(
-        WheelResolver.resolve,
-        constraints=[*constraints, f"torch=={torch.version}"],
-        known_requirements={torch: ()},
-        without=VENDORS_OWN,
-    )
+
+    def resolve(resolver: WheelResolver, requirements: list[str], **options: Any) -> dict[str, Found]:
+        return resolver.resolve(
+            requirements,
+            constraints=[*constraints, f"torch=={torch.version}"],
+            known_requirements={torch: ()},
+            without=VENDORS_OWN,
+            **options,
+        )
+
     # optimum-habana reaches into its requirements' internals and caps few of them, so it gets the versions
     # of its own day. They are preferences: a stack that asks for something newer gets it.
     if request.wants("optimum-habana") and not resolver.keep:

@@ -1,7 +1,11 @@
 """From a request to a lock."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from packaging.version import Version
 
 from imagebuilder.errors import Refused
 from imagebuilder.lock import fork
@@ -13,6 +17,7 @@ from imagebuilder.lock.network import site_network
 from imagebuilder.lock.recipes import recipe_for
 from imagebuilder.lock.request import Request
 from imagebuilder.lock.site import Site
+from imagebuilder.lock.wheel_upgrade import WheelUpgrader
 from imagebuilder.lock.wheels import Found, WheelResolver
 from imagebuilder.spec.packages import pip_name_of
 
@@ -23,31 +28,49 @@ NVCC = ("cuda-nvcc-impl", "cuda-cuobjdump", "cuda-driver-dev", "cuda-profiler-ap
 COMPILE_WITH_TORCH = ("torch", "setuptools", "wheel", "packaging", "ninja", "numpy")
 
 
-def resolve_lock(request: Request, site: Site, previous: Lock | None = None) -> Lock:
-    """Whatever `previous` pins stays, wherever the request allows."""
+def resolve_lock(
+    request: Request, site: Site, previous: Lock | None = None, upgrade_to: datetime | None = None
+) -> Lock:
+    """Whatever `previous` pins stays wherever the request allows, or rises to what `upgrade_to` had."""
     keep = previous.packages if previous else Packages()
     with site_network(site):
         conda = CondaSolver(site, request.cuda)
-        python = _conda_environment(request, conda, keep.python)
-        resolver = WheelResolver(site, request.python, request.sources, keep.wheels + keep.build)
-        lock = _wheels(request, resolver, conda.python_distributions(python))
+        pins = keep.wheels + keep.build
+        keeper = resolver = WheelResolver(site, request.python, request.sources, pins)
+        if upgrade_to:
+            resolver = WheelUpgrader(site, request.python, request.sources, cutoff=upgrade_to, previous=pins)
+        python = _conda_environment(request, conda, keep.python, upgrade_to)
+        lock = _wheels(request, resolver, resolver, conda.python_distributions(python))
+        if previous and previous.request == request and _lowers_a_wheel(keep, lock.packages):
+            # conda packages and extensions are chosen before the wheels, and a newer one has capped a wheel.
+            python = _conda_environment(request, conda, keep.python, None)
+            lock = _wheels(request, keeper, resolver, conda.python_distributions(python))
+        solve = partial(conda.solve, upgrade_to=upgrade_to)
         packages = replace(
             lock.packages,
             python=python,
-            tools=conda.solve(TOOLS, keep.tools),
-            conda=conda.solve(CONDA, keep.conda),
-            toolkit=_toolkit(request, conda, lock.packages.wheels, keep.toolkit),
-            cutlass=conda.solve(["cutlass>=3.1"] if "evoformer_attn" in request.ops else [], keep.cutlass),
+            tools=solve(TOOLS, keep.tools),
+            conda=solve(CONDA, keep.conda),
+            toolkit=_toolkit(request, solve, lock.packages.wheels, keep.toolkit),
+            cutlass=solve(["cutlass>=3.1"] if "evoformer_attn" in request.ops else [], keep.cutlass),
         )
         commit = previous.fork_commit if previous and previous.request.fork_ref == request.fork_ref else ""
-        if request.fork_ref and not commit:
-            commit = fork.branch_head(site, request.fork_ref)
+        if request.fork_ref and (upgrade_to or not commit):
+            commit = fork.branch_head(site, request.fork_ref) or commit
     return replace(lock, packages=packages, fork_commit=commit)
 
 
-def _conda_environment(request: Request, conda: CondaSolver, keep: Iterable[Pin]) -> tuple[Pin, ...]:
+def _lowers_a_wheel(old: Packages, new: Packages) -> bool:
+    was = {pin.name: Version(pin.version) for pin in old.wheels + old.build}
+    return any(pin.name in was and Version(pin.version) < was[pin.name] for pin in new.wheels + new.build)
+
+
+def _conda_environment(
+    request: Request, conda: CondaSolver, keep: Iterable[Pin], upgrade_to: datetime | None
+) -> tuple[Pin, ...]:
     specs = request.conda if request.vendor_torch else (f"python={request.python}", *request.conda)
-    pins = conda.solve(specs, keep, [pin for pin in request.constraints if pip_name_of(pin) == "numpy"])
+    numpy = [pin for pin in request.constraints if pip_name_of(pin) == "numpy"]
+    pins = conda.solve(specs, keep, numpy, upgrade_to=upgrade_to)
     names = {pin.name for pin in pins}
     wanted = ", ".join(request.conda)
     if request.vendor_torch and "python" in names:
@@ -65,7 +88,7 @@ def _conda_environment(request: Request, conda: CondaSolver, keep: Iterable[Pin]
 
 
 def _toolkit(
-    request: Request, conda: CondaSolver, wheels: Iterable[Pin], keep: Iterable[Pin]
+    request: Request, solve: Callable[..., tuple[Pin, ...]], wheels: Iterable[Pin], keep: Iterable[Pin]
 ) -> tuple[Pin, ...]:
     """Empty where conda-forge lacks a part of it: the lock still serves the nvidia base."""
     if not request.cuda:
@@ -80,12 +103,14 @@ def _toolkit(
         specs += ["cuda-libraries-dev", "cuda-nvtx-dev", "nccl"]
         specs += [f"cudnn={request.cudnn}"] if request.cudnn.isdigit() else []
     try:
-        return conda.solve(specs, keep)
+        return solve(specs, keep)
     except Refused:
         return ()
 
 
-def _wheels(request: Request, resolver: WheelResolver, from_conda: dict[str, str]) -> Lock:
+def _wheels(
+    request: Request, for_compiled: WheelResolver, resolver: WheelResolver, from_conda: dict[str, str]
+) -> Lock:
     constraints = [*request.constraints, *(f"{name}=={version}" for name, version in from_conda.items())]
     requirements = [*request.pip, *request.extensions]
     compiled = set(map(pip_name_of, request.extensions)) | (
@@ -96,7 +121,9 @@ def _wheels(request: Request, resolver: WheelResolver, from_conda: dict[str, str
 
     # Their setup.py needs torch just to say what it requires, so the archive is read instead.
     to_compile = [each for each in requirements if pip_name_of(each) in compiled]
-    sources = resolver.resolve(to_compile, constraints=constraints, from_source=compiled, dependencies=False)
+    sources = for_compiled.resolve(
+        to_compile, constraints=constraints, from_source=compiled, dependencies=False
+    )
     archives = {name: read_archive(found) for name, found in sources.items()}
     found = resolver.resolve(
         requirements,

@@ -56,6 +56,7 @@ class WheelResolver:
         without: Iterable[str] = (),
         dependencies: bool = True,
         before: datetime | None = None,
+        cutoffs: Mapping[str, datetime | None] | None = None,  # by package, in place of `before`
     ) -> dict[str, Found]:
         requirements, from_source = list(requirements), set(from_source)
         if not requirements:
@@ -70,6 +71,10 @@ class WheelResolver:
         }
         flags = [f"--no-binary={name}" for name in from_source] + ([] if dependencies else ["--no-deps"])
         flags += [f"--exclude-newer={before.isoformat()}"] if before else []
+        flags += [
+            f"--exclude-newer-package={name}={cutoff.isoformat() if cutoff else 'false'}"
+            for name, cutoff in (cutoffs or {}).items()
+        ]
         packages = self._compile(requirements, options, flags)
         # uv ties a package to an index only if it is asked for by name.
         if indirect := {p["name"] for p in packages} & self.sources.keys() - set(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 from imagebuilder.compat.checked import CheckedCell
@@ -11,6 +12,7 @@ from imagebuilder.lock.lockfile import Lock, write_lock
 from imagebuilder.lock.request import request_for
 from imagebuilder.lock.site import Site
 from imagebuilder.lock.store import existing_locks, lock_name, nearest_built_in, own_lock_folder
+from imagebuilder.lock.upgrade import SETTLING_TIME
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ def ensure_lock(
     from imagebuilder.lock.resolve import resolve_lock  # slow to import, and seldom needed
 
     say(f"Locking {cell.id}")
-    lock = resolve_lock(request, site, None if upgrade else previous or nearest_built_in(cell))
+    if upgrade:
+        lock = resolve_lock(request, site, previous, datetime.now(timezone.utc) - SETTLING_TIME)
+    else:
+        lock = resolve_lock(request, site, previous or nearest_built_in(cell))
     if lock == previous and path == own:
         return Locked(lock, own, written=False)
     write_lock(own, lock)

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import json
 import tarfile
 import threading
 import zipfile
@@ -48,16 +49,21 @@ class Index(BaseHTTPRequestHandler):
         server = self.server
         server.asked.append(self.path)
         last = self.path.strip("/").rpartition("/")[2].replace("%2B", "+")
-        links = [
-            f'<a href="/files/{file}#sha256={hashlib.sha256(content).hexdigest()}">{file}</a>'
-            for name, file, content in server.packages
+        files = [
+            {"filename": file, "url": f"/files/{file}", "hashes": {"sha256": hashlib.sha256(c).hexdigest()}}
+            | server.facts.get(file, {})
+            for name, file, c in server.packages
             if name == last
         ]
-        body = "".join(links).encode() or next((c for _, file, c in server.packages if file == last), b"")
+        links = [f'<a href="{f["url"]}#sha256={f["hashes"]["sha256"]}">{f["filename"]}</a>' for f in files]
+        kind, page = "text/html", "".join(links)
+        if files and server.facts:  # only the JSON form has dates
+            kind, page = "application/vnd.pypi.simple.v1+json", json.dumps({"name": last, "files": files})
+        body = page.encode() or next((c for _, file, c in server.packages if file == last), b"")
         login = server.login and "Basic " + base64.b64encode(server.login.encode()).decode()
         allowed = not login or self.headers.get("Authorization") == login
         self.send_response(401 if not allowed else 200 if body else 404)
-        self.send_header("Content-Type", "text/html" if links else "application/octet-stream")
+        self.send_header("Content-Type", kind if links else "application/octet-stream")
         self.send_header("Content-Length", str(len(body) if allowed else 0))
         self.end_headers()
         if allowed and self.command == "GET":
@@ -74,6 +80,7 @@ def index(*packages, login=""):
     """Yields the server: `url`, `packages` to change, and the paths it was `asked` for."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
         server.packages, server.login, server.asked = list(packages), login, []
+        server.facts = {}  # file name -> keys such as upload-time and yanked
         server.url = f"http://{login + '@' if login else ''}127.0.0.1:{server.server_port}/simple"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
