@@ -23,6 +23,7 @@ COMMANDS = {
     "diff": "Show what changes between two published images.",
     "prune": "Remove old nightlies from a registry.",
     "attachments": "Save a published image's lock, SBOM and test records.",
+    "catalog": "Write a static site and a JSON index of published images.",
     "run": "Start an image with the right flags for this node.",
     "keygen": "Make a cluster's SSH key folder.",
     "doctor": "Say whether this node or cluster is ready to train.",

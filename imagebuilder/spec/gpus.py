@@ -63,6 +63,11 @@ def gpu_name(capability: str) -> str:
     return f"{_CARDS[capability].split()[0]} ({sm})" if capability in _CARDS else sm
 
 
+def cards() -> dict[str, list[str]]:
+    """By capability, in rising order."""
+    return {number: names.split() for number, names in _CARDS.items()}
+
+
 def _capabilities_named(typed: str) -> set[str]:
     """Looks for cards among the words, which may be split ("rtx 4090") or lack their series ("4090")."""
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[0-9])(ti|super)\b", "", typed[:200]))

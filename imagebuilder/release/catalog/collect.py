@@ -1,0 +1,141 @@
+"""Makes the index from a repository: the images that have a nightly or stable tag."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from imagebuilder.compat.versions import numbers
+from imagebuilder.registry.repository import Repository
+from imagebuilder.release.catalog import index, layers
+from imagebuilder.release.catalog.commands import commands_for, read_signature
+from imagebuilder.release.catalog.machines import answers
+from imagebuilder.release.diff import Difference, compare, read_packages
+from imagebuilder.release.gate import device_name, verdicts
+from imagebuilder.release.notes import now
+from imagebuilder.release.published import PublishedImage
+from imagebuilder.release.reading import AT_ONCE, read_images
+from imagebuilder.release.tags import CHANNELS, moving_tag
+from imagebuilder.spec.cell import Combination
+
+VERSIONS = ("python", "cuda", "gaudi", "torch", "torch_build", "deepspeed", "cudnn", "nccl")
+
+
+def read_index(repository: Repository, identity: str | None = None) -> index.Index:
+    """`identity` is the workflow that keyless signatures must come from."""
+    images = read_images(repository)
+
+    def entry(image: PublishedImage) -> index.Image:
+        earlier = [other for other in reversed(images) if other.line == image.line and other.at < image.at]
+        return _entry(repository, image, earlier, read_signature(repository, image, identity))
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        entries = list(pool.map(entry, (image for image in images if any(map(image.is_on, CHANNELS)))))
+    return index.Index(repository=repository.name, generated=now(), images=sorted(entries, key=_place))
+
+
+def _entry(
+    repository: Repository,
+    image: PublishedImage,
+    earlier: Sequence[PublishedImage],
+    signature: index.Signature | None,
+) -> index.Image:
+    channels = tuple(filter(image.is_on, reversed(CHANNELS)))
+    difference = compare((repository, earlier[0]), (repository, image)) if earlier else None
+    return index.Image(
+        id=image.id,
+        stack=image.stack,
+        description=image.release.labels.get("org.opencontainers.image.description", ""),
+        digest=image.digest,
+        tags=image.tags,
+        channels=channels,
+        pages=tuple(f"images/{moving_tag(image.line, channel)}.html" for channel in channels),
+        published=image.at,
+        promoted=image.promotions[-1].at if image.promotions else None,
+        os=image.label("os"),
+        base=index.Base(kind=image.label("base_kind"), image=image.label("base_image")),
+        versions={name: image.label(name) for name in VERSIONS if image.label(name)},
+        min_driver=image.label("min_driver") or None,
+        cpu_baseline=image.label("cpu_baseline"),
+        ops=_words(image.label("ops")),
+        omitted_ops=_reasons(image.label("omitted_ops")),
+        extensions=_words(image.label("extensions")),
+        wheels={each.name: each.version for each in read_packages(repository, image) if each.kind == "pip"},
+        commands=commands_for(image, signature),
+        signature=signature,
+        size=image.size,
+        layers=_layers(image, difference),
+        devices=_devices(image),
+        runs=[
+            index.Run(at=run.at, devices=Counter(card.name for card in run.devices), checks=run.checks)
+            for run in image.records
+        ],
+        earlier=[
+            index.Earlier(
+                tag=old.release.tag, digest=old.digest, published=old.at, promoted=bool(old.promotions)
+            )
+            for old in earlier
+        ],
+        changes=index.Changes.model_validate(difference, from_attributes=True) if difference else None,
+        fit=_fit(image),
+    )
+
+
+def _layers(image: PublishedImage, difference: Difference | None) -> list[index.Layer]:
+    new = {layer.digest for layer in difference.layers} if difference else set()
+    stages = layers.stages(image.label("layers"), len(image.layers))
+    return [
+        index.Layer(
+            name=layers.title_of(stage, number),
+            kind=layers.kind_of(stage),
+            digest=layer.digest,
+            size=layer.size,
+            new=layer.digest in new,
+        )
+        for number, (stage, layer) in enumerate(zip(stages, image.layers, strict=True), 1)
+    ]
+
+
+def _devices(image: PublishedImage) -> list[index.Device]:
+    return [
+        index.Device(
+            type=kind,
+            name=device_name(kind),
+            status="waived" if kind in image.waived and verdict.status == "untested" else verdict.status,
+            waived=kind in image.waived,
+            reason=verdict.reason,
+        )
+        for kind, verdict in verdicts(image).items()
+    ]
+
+
+def _fit(image: PublishedImage) -> index.Fit:
+    label = image.label
+    versions = Combination(
+        cuda=label("cuda"),
+        gaudi=label("gaudi"),
+        torch=label("torch"),
+        torch_build=label("torch_build"),
+        gpus=tuple(_words(label("gpus"))),
+    )
+    found = answers(versions, label("base_kind"))
+    distinct = list(dict.fromkeys(answer for row in found.values() for answer in row.values()))
+    table = {gpu: {driver: distinct.index(row[driver]) for driver in row} for gpu, row in found.items()}
+    return index.Fit(answers=distinct, table=table)
+
+
+def _place(image: index.Image) -> tuple[object, ...]:
+    """Stacks by name. Within one the newest versions come first, and stable before nightly."""
+    newest = [[-n for n in numbers(image.versions.get(name, ""))] for name in ("torch", "cuda", "gaudi")]
+    return image.stack, newest, image.id, image.base.kind, "stable" not in image.channels
+
+
+def _words(label: str) -> list[str]:
+    return list(filter(None, label.split(",")))
+
+
+def _reasons(label: str) -> dict[str, str]:
+    try:
+        return {op: str(why) for op, why in json.loads(label).items()}
+    except (ValueError, AttributeError):
+        return {}

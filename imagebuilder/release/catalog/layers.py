@@ -1,0 +1,48 @@
+"""Names an image's layers after the stages that made them, and sorts them into kinds for the picture."""
+
+import re
+
+# By stage; the first match counts. In the legend's order.
+KINDS = {
+    "base": ("Base image", r"base"),
+    "cuda": ("CUDA libraries and nvcc", r"wheels-(cublas|cudnn|nccl|nvidia)|toolkit"),
+    "torch": ("PyTorch and Triton", r"wheels-(torch|triton)"),
+    "conda": ("Python and conda", r"conda|python"),
+    "built": ("Compiled ops", r"built-.*"),
+    "wheels": ("Other wheels", r"wheels?-.*"),
+    "system": ("System and settings", r".+"),
+    "unnamed": ("Unnamed layers", r""),
+}
+_TITLES = {
+    "wheels-cublas": "cuBLAS",
+    "wheels-cudnn": "cuDNN",
+    "wheels-nccl": "NCCL",
+    "wheels-nvidia": "Other NVIDIA libraries",
+    "toolkit": "CUDA toolkit",
+    "python": "Python",
+    "os": "apt packages",
+    "configuration": "Configuration",
+    "about": "Manifest and checks",
+}
+
+
+def stages(label: str, count: int) -> list[str]:
+    """One for each layer. The label names the last ones; one that cannot be right names none."""
+    named = label.split(",")
+    if not all(named) or len(named) > count:
+        return [""] * count
+    return ["base"] * (count - len(named)) + named
+
+
+def kind_of(stage: str) -> str:
+    return next(kind for kind, (_, names) in KINDS.items() if re.fullmatch(names, stage, re.DOTALL))
+
+
+def title_of(stage: str, number: int) -> str:
+    if stage in ("", "base"):
+        return f"Base layer {number}" if stage else f"Layer {number}"
+    if small := re.fullmatch(r"wheels-small-(\d+)", stage):
+        return f"Small wheels, part {small[1]}"
+    if stage.startswith("built-"):
+        return f"{stage.removeprefix('built-')}, compiled"
+    return _TITLES.get(stage) or re.sub(r"^wheels?-", "", stage)

@@ -1,0 +1,88 @@
+"""Whether a published image runs on a GPU and a driver. compat's rules answer; the page only looks up."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from imagebuilder.compat import facts
+from imagebuilder.compat.checked import CheckedCell, Derived, Findings, Note, Problem, Unknown
+from imagebuilder.compat.driver import driver_rules, min_driver
+from imagebuilder.compat.toolkit import compiles_for
+from imagebuilder.compat.torch_build import listed_build, runs_on
+from imagebuilder.compat.versions import minor_release
+from imagebuilder.inimage.checks import gpu_code
+from imagebuilder.release.notes import GAUDI
+from imagebuilder.spec.cell import Combination, Stack
+from imagebuilder.spec.gpus import cards, gpu_name
+
+ANY = ""  # a GPU or driver that has not been chosen
+_CUDA = re.compile(r"\d+\.\d+(\.\d+)?")
+_GPUS = re.compile(r"\d+\.\d(,\d+\.\d)*")
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: Literal["yes", "maybe", "no"]
+    reasons: tuple[str, ...]
+
+
+def driver_branches() -> list[str]:
+    """Every branch that the tables name, newest first."""
+    named = (f"{toolkit.branch.value} {toolkit.admits.value}" for toolkit in facts.toolkits().values())
+    return sorted(set(" ".join(named).split()), key=int, reverse=True)
+
+
+def answers(versions: Combination, base_kind: str) -> dict[str, dict[str, Answer]]:
+    """By GPU, then by driver branch."""
+    table = {
+        gpu: {driver: answer(versions, base_kind, gpu, driver) for driver in (ANY, *driver_branches())}
+        for gpu in (ANY, *cards())
+    }
+    return table | {GAUDI: {ANY: answer(versions, base_kind, GAUDI, ANY)}}
+
+
+def answer(versions: Combination, base_kind: str, gpu: str, driver: str) -> Answer:
+    findings = list(_findings(versions, base_kind, gpu, driver))
+    if problems := tuple(found.message for found in findings if isinstance(found, Problem)):
+        return Answer("no", problems)
+    doubted = any(isinstance(found, Unknown) for found in findings)
+    return Answer("maybe" if doubted else "yes", tuple(found.message for found in findings))
+
+
+def _findings(v: Combination, base_kind: str, gpu: str, driver: str) -> Findings:
+    if v.gaudi:
+        if gpu == GAUDI:
+            yield Note(f"The node's Gaudi driver should be of release {minor_release(v.gaudi)}.")
+        elif gpu or driver:
+            yield Problem("It is for Intel Gaudi cards.", "")
+    elif gpu == GAUDI:
+        yield Problem("It is for NVIDIA GPUs.", "")
+    elif not (_CUDA.fullmatch(v.cuda or "") and _GPUS.fullmatch(",".join(v.gpus))):
+        yield Unknown("Its labels do not say which CUDA and GPUs it is for.")
+    else:
+        if gpu and gpu not in v.gpus:
+            yield from _other_gpu(v, gpu)
+        # The image exists, so of compat's rules only those about the machine still apply.
+        yield from driver_rules(
+            CheckedCell(
+                Stack("catalog"),
+                v,
+                "nvidia" if base_kind == "nvidia" else "slim",
+                Derived(min_driver=min_driver(v.cuda or "")),
+                asked=Combination(gpus=(gpu,) if gpu else ()),
+                driver=driver,
+            )
+        )
+
+
+def _other_gpu(v: Combination, gpu: str) -> Iterator[Problem | Unknown]:
+    """`pick` offers a cell only for the GPUs that it names. Another of their generation may still do."""
+    kin = [built for built in v.gpus if gpu_code.runs_on(built.replace(".", ""), gpu)]
+    torch = listed_build(v)
+    if not kin or compiles_for(v.cuda or "", gpu) is False or (torch and runs_on(torch, gpu) is False):
+        yield Problem(f"It is built for {', '.join(map(gpu_name, v.gpus))}, and not for {gpu_name(gpu)}.", "")
+    else:
+        yield Unknown(
+            f"It is not built or tested for {gpu_name(gpu)}, which can run its code for {gpu_name(kin[-1])}."
+        )

@@ -1,0 +1,81 @@
+"""The site's files, as text by path. Jinja escapes every value."""
+
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+from rich.filesize import decimal
+
+from imagebuilder.release.catalog.index import Image, Index
+from imagebuilder.release.catalog.layers import KINDS
+from imagebuilder.release.catalog.machines import driver_branches
+from imagebuilder.release.gate import device_name
+from imagebuilder.release.notes import GAUDI
+from imagebuilder.render.context import own_files
+from imagebuilder.spec.gpus import cards
+
+HERE = Path(__file__).parent
+GENERATOR = '<meta name="generator" content="imagebuilder catalog">'
+VERSION_TITLES = {
+    "torch": "PyTorch",
+    "torch_build": "PyTorch build",
+    "cuda": "CUDA",
+    "gaudi": "Gaudi",
+    "deepspeed": "DeepSpeed",
+    "python": "Python",
+    "cudnn": "cuDNN",
+    "nccl": "NCCL",
+}
+
+
+def site_files(index: Index) -> dict[str, str]:
+    """The list comes last, so that it never links to a page that is yet to be written."""
+    shared = {"index": index, "gpus": _gpu_choices(index), "drivers": driver_branches()}
+    files = own_files(HERE / "assets", "assets")
+    for image in index.images:
+        page = _templates().get_template("image.html").render(shared, image=image, root="../")
+        files |= dict.fromkeys(image.pages, page)
+    files["index.json"] = index.model_dump_json(indent=1) + "\n"
+    files["index.html"] = _templates().get_template("list.html").render(shared, root="")
+    return files
+
+
+def _gpu_choices(index: Index) -> dict[str, tuple[str, list[str]]]:
+    """A title and cards for each type. Those that an image is built for come first."""
+    served = {device.type for image in index.images for device in image.devices}
+    named = dict(reversed(cards().items())) | {GAUDI: [device_name(GAUDI)]}
+    return {
+        kind: ("Intel" if kind == GAUDI else f"Compute capability {kind}", named[kind])
+        for kind in sorted(named, key=lambda kind: kind not in served)
+    }
+
+
+def _headline(image: Image) -> str:
+    leading = (name for name in ("torch", "cuda", "gaudi") if name in image.versions)
+    return " · ".join(f"{VERSION_TITLES[name]} {image.versions[name]}" for name in leading) or image.id
+
+
+def _day(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d}"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        headline=_headline,
+        size=decimal,
+        day=_day,
+        moment=lambda at: f"{_day(at)} at {at.astimezone(UTC):%H:%M} UTC",
+        percent=lambda part, whole: f"{100 * part / (whole or 1):.3f}%",
+    )
+    environment.globals.update(generator=Markup(GENERATOR), kinds=KINDS, version_titles=VERSION_TITLES)
+    return environment
