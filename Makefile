@@ -19,10 +19,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck $(SHELL_SCRIPTS)
+	$(BIN)/python scripts/lint_workflows.py
 	$(BIN)/imagebuilder lock --locked --out locks >/dev/null
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/lint-dockerfiles
 
-locks: .venv/installed  ## rewrite the built-in locks; FLAGS=--upgrade takes the newest versions
+locks: .venv/installed  ## rewrite the built-in locks; FLAGS=--upgrade raises the pins
 	$(BIN)/imagebuilder lock --out locks $(FLAGS)
 
 machine: .venv/installed

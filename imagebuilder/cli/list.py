@@ -12,12 +12,25 @@ _COLUMNS = ("stack", "cuda", "gaudi", "os", "python", "torch", "torch_build", "d
 @click.command("list")
 @selection_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(selection: Selection, as_json: bool) -> None:
+@click.option("--actions", is_flag=True, help="Print cells=[...] for $GITHUB_OUTPUT: an Actions matrix.")
+@click.option("--runners", default="", metavar="GPUS", help='With --actions: GPU runners, as "a100 gaudi".')
+@click.option("--waive", default="", metavar="GPUS", help="With --actions: types to promote without.")
+def command(selection: Selection, as_json: bool, actions: bool, runners: str, waive: str) -> None:
     """List the cells of the matrix. A stack's first cell is its default.
 
     Example: imagebuilder list --stack llm-train --gpu v100
     """
-    cells = [report.as_json(cell) for cell in select_cells(selection, every=True, base="nvidia")]
+    if actions and as_json:
+        raise click.UsageError("Give --actions or --json, not both.")
+    if (runners or waive) and not actions:
+        raise click.UsageError("--runners and --waive need --actions.")
+    chosen = select_cells(selection, every=True, base="nvidia")
+    if actions:
+        from imagebuilder.pipeline.actions import matrix_entries
+
+        click.echo(f"cells={json.dumps(matrix_entries(chosen, _words(runners), _words(waive)))}")
+        return
+    cells = list(map(report.as_json, chosen))
     if as_json:
         click.echo(json.dumps({"cells": cells}, indent=2))
         return
@@ -31,3 +44,7 @@ def command(selection: Selection, as_json: bool) -> None:
         click.echo(
             f"{refused} of these cannot work on the nvidia base; `imagebuilder check` says why.", err=True
         )
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()

@@ -8,19 +8,24 @@ from pathlib import Path
 from imagebuilder.errors import BadInput, NotReady
 from imagebuilder.spec.models import MatrixFile, StackEntries
 from imagebuilder.spec.schema import json_schema
+from imagebuilder.spec.starter_workflows import workflow_files
 from imagebuilder.spec.wording import shown
 
 STACK = "my-team"
 _TEMPLATES = Path(__file__).with_name("starter_files")
+# With no matrix at all, the nightly would also publish every built-in cell.
+_ONLY_OWN_STACKS = (
+    "# Each stack in stacks/ that is not listed here takes the cells of the one it extends.\nstacks: {}\n"
+)
 
 
-def write_starter(folder: Path, *, force: bool) -> list[Path]:
-    files = {
-        folder / name: (_TEMPLATES / name).read_text() for name in ("matrix.yaml", f"stacks/{STACK}.yaml")
-    }
-    files[folder / "schemas/matrix.json"] = json_schema(MatrixFile)
-    files[folder / "schemas/stack.json"] = json_schema(StackEntries)
+def write_starter(folder: Path, *, force: bool, workflows: str | None = None) -> list[Path]:
+    """`workflows` is where they install imagebuilder from."""
     try:
+        if workflows is None:
+            files = _matrix_and_stack(folder)
+        else:
+            files = _still_needed(folder) | workflow_files(folder, workflows)
         _refuse_to_overwrite(list(files), force)
         _write_together(files)
     except OSError as error:
@@ -29,6 +34,23 @@ def write_starter(folder: Path, *, force: bool) -> list[Path]:
             f"cannot write to {error.filename or folder}: {error.strerror}", "Choose another folder."
         ) from None
     return list(files)
+
+
+def _matrix_and_stack(folder: Path) -> dict[Path, str]:
+    files = {
+        folder / name: (_TEMPLATES / name).read_text() for name in ("matrix.yaml", f"stacks/{STACK}.yaml")
+    }
+    files[folder / "schemas/matrix.json"] = json_schema(MatrixFile)
+    files[folder / "schemas/stack.json"] = json_schema(StackEntries)
+    return files
+
+
+def _still_needed(folder: Path) -> dict[Path, str]:
+    if (folder / "matrix.yaml").exists() or (folder / "matrix.yml").exists():
+        return {}
+    if any(folder.glob("stacks/*.y*ml")):
+        return {folder / "matrix.yaml": _ONLY_OWN_STACKS}
+    return _matrix_and_stack(folder)
 
 
 def _refuse_to_overwrite(files: list[Path], force: bool) -> None:

@@ -3,16 +3,19 @@
 import hashlib
 import json
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from rattler import Channel
 
+from imagebuilder.cli.main import main
 from imagebuilder.lock.conda import CondaSolver
-from imagebuilder.lock.lockfile import Pin
+from imagebuilder.lock.lockfile import Pin, read_lock
 from imagebuilder.lock.site import Site
 from imagebuilder.lock.wheel_upgrade import WheelUpgrader
 from imagebuilder.spec.settings import Settings
-from tests.stand_ins.index import index, wheel
+from tests.stand_ins.index import index, metadata, sdist, wheel
 
 NOW = datetime.now(timezone.utc)
 CUTOFF = NOW - timedelta(days=3)
@@ -128,3 +131,34 @@ def test_an_index_without_dates_works_beside_one_with_them():
         upload_wheels(public, ["a 1 30", "a 2 1"])
         found = upgraded(public, "a ours", "a=1 ours=1+x", {"ours": "corp"}, indexes={"corp": private.url})
     assert as_text(found) == "a=1 ours=2+x"
+
+
+def test_the_command_raises_a_lock_but_not_an_extension_that_would_lower_it(tmp_path, monkeypatch):
+    conda = ["python 3.12.1 30", "conda 1 30", "micromamba 2.5 30", "uv 1 30"]
+    monkeypatch.setattr(Site, "conda_channel", write_channel(tmp_path / "channel", conda).base_url)
+    monkeypatch.chdir(tmp_path)
+    Path("stacks").mkdir()
+    Path("stacks/own.yaml").write_text("pip: [a, b]\nextensions: [ext]\n")
+    Path("matrix.yaml").write_text("stacks: {own: {cuda: 13.0.2, python: 3.12, torch: 2.14.1}}")
+
+    def lock(*flags):
+        result = CliRunner().invoke(main, ["lock", "--pip-index", server.url, *flags], catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr
+        packages = read_lock(next(Path("locks").iterdir())).packages
+        wanted = [pin for pin in packages.wheels if pin.name in ("a", "b", "ext", "torch")]
+        return result.stdout.split()[0], as_text([*wanted, *packages.python])
+
+    def upload_extension(version, *requires):
+        package = sdist(
+            "ext", version, {"PKG-INFO": metadata("ext", version, requires).replace("2.1", "2.2", 1)}
+        )
+        upload(server, package, NOW - timedelta(days=9))
+
+    with index() as server:
+        tools = [f"{name} 99 30" for name in ("pip", "setuptools", "wheel", "packaging", "ninja", "numpy")]
+        upload_wheels(server, [*tools, "torch 2.14.1 1", "a 1 30", "b 1 30", "b 2 1"])
+        upload_extension("1", "b")
+        assert lock() == ("written", "a=1 b=2 ext=1 python=3.12.1 torch=2.14.1")
+        upload_wheels(server, ["a 2 4", "a 3 2"])
+        upload_extension("2", "b<2")
+        assert lock("--upgrade") == ("written", "a=2 b=2 ext=1 python=3.12.1 torch=2.14.1")

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from packaging.requirements import Requirement
 
 from imagebuilder import paths
 from imagebuilder.cli.main import main
 from imagebuilder.spec.matrix import load_cells
 from imagebuilder.spec.models import MatrixFile, StackEntries
+from imagebuilder.spec.starter_workflows import SHARED, SOURCE_FILE
 
 
 @pytest.fixture
@@ -78,3 +80,52 @@ def test_the_starter_checks_as_written(run):
     run("init")
     verdict = json.loads(run("check", "--json").stdout)
     assert (verdict["ok"], verdict["problems"]) == (True, [])
+
+
+SOURCE = "git+https://git.example.com/acme/imagebuilder@0123abc"
+
+
+def test_the_workflows_are_ours_and_install_from_the_given_source(run):
+    assert run("init", "--workflows", SOURCE).exit_code == 0
+    for name in SHARED:
+        assert Path(name).read_bytes() == (paths.BUILT_IN / name).read_bytes()
+    assert Requirement(Path(SOURCE_FILE).read_text().splitlines()[-1]).url == SOURCE
+    assert load_cells(None)[0].stack.name == "my-team"
+
+
+def test_a_wheel_in_the_repository_is_a_source(run, write):
+    write("vendor/imagebuilder-1-py3-none-any.whl", "")
+    assert run("init", "--workflows", "vendor/imagebuilder-1-py3-none-any.whl").exit_code == 0
+    assert Path(SOURCE_FILE).read_text().endswith("\n./vendor/imagebuilder-1-py3-none-any.whl\n")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "",
+        "imagebuilder",
+        "imagebuilder==0.1.0",
+        "git+https://me:s3cret@git.example.com/imagebuilder",
+        f"{SOURCE}\nimagebuilder",
+        "../imagebuilder-1-py3-none-any.whl",
+        "missing/imagebuilder-1-py3-none-any.whl",
+    ],
+)
+def test_any_other_source_is_refused(run, source):
+    result = run("init", "--workflows", source)
+    assert (result.exit_code, everything()) == (2, {})
+    assert "s3cret" not in result.stderr
+
+
+def test_adding_workflows_keeps_the_matrix_even_with_force(run, write):
+    write("matrix.yaml", "mine")
+    assert run("init", "--workflows", SOURCE).exit_code == 0
+    assert run("init", "--workflows", SOURCE).exit_code == 2
+    assert run("init", "--workflows", SOURCE, "--force").exit_code == 0
+    assert (Path("matrix.yaml").read_text(), Path("stacks").exists()) == ("mine", False)
+
+
+def test_a_folder_of_stacks_publishes_only_its_own(run, write):
+    write("stacks/ours.yaml", "extends: pytorch")
+    assert run("init", "--workflows", SOURCE).exit_code == 0
+    assert {cell.stack.name for cell in load_cells(None)} == {"ours"}

@@ -1,0 +1,119 @@
+"""What can be shown of the GitHub workflows without GitHub."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+
+from imagebuilder.cli.main import main
+from imagebuilder.paths import BUILT_IN
+from imagebuilder.spec.starter_workflows import SHARED
+
+DOCUMENTS = {
+    str(path.relative_to(BUILT_IN)): yaml.safe_load(path.read_text())
+    for path in sorted(BUILT_IN.glob(".github/**/*.yml"))
+}
+JOBS = {
+    f"{Path(name).stem}/{key}": job for name, d in DOCUMENTS.items() for key, job in d.get("jobs", {}).items()
+}
+ACTIONS = {Path(name).parent.name: d["runs"] for name, d in DOCUMENTS.items() if "runs" in d}
+STEPS = [(name, step) for name, job in (JOBS | ACTIONS).items() for step in job.get("steps", [])]
+CALLS = [
+    (name, step["run"]) for name, step in STEPS if re.search(r"\bimagebuilder [-a-z]", step.get("run", ""))
+]
+DIGEST = "sha256:" + "a" * 64
+# Stands in for the command: keeps its arguments, and prints what `publish --json` would.
+RECORDER = f"""imagebuilder() {{
+  printf '%s\\0' "$@" > "$RUNNER_TEMP/arguments"
+  echo '{{"images": [{{"digest": "{DIGEST}", "action": "published"}}]}}'
+}}
+jq() {{ cat; }}
+"""
+
+
+def run_step(script, folder, **variables):
+    files = {name: str(folder / name) for name in ("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_STEP_SUMMARY")}
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | files | {"RUNNER_TEMP": str(folder), "PATH": path} | variables
+    subprocess.run(["bash", "-euo", "pipefail", "-c", script], cwd=folder, env=environment, check=True)
+
+
+def parse(arguments):
+    context = click.Context(main)
+    name, command, rest = main.resolve_command(context, arguments)
+    return command.make_context(name, rest, context)
+
+
+@pytest.mark.parametrize("script", [script for _, script in CALLS], ids=[name for name, _ in CALLS])
+def test_the_cli_accepts_each_call(tmp_path, script):
+    assert len(re.findall(r"\bimagebuilder [-a-z]", script)) == 1, "only a step's last call would be parsed"
+    values = {
+        "REPO": "127.0.0.1:1/ml",
+        "CELL": "a-cell",
+        "DIGEST": DIGEST,
+        "WAIVERS": "--waive=7.0 --waive=9.0",
+    }
+    run_step(RECORDER + script, tmp_path, GPU_RUNNERS="a100 h100", WAIVED_GPUS="", **values)
+    parse((tmp_path / "arguments").read_text().split("\0")[:-1])
+
+
+def test_the_calls_cover_the_night():
+    called = {re.search(r"\bimagebuilder ([a-z]+)", script)[1] for _, script in CALLS}
+    assert called == {
+        "list",
+        "check",
+        "lock",
+        "build",
+        "publish",
+        "attachments",
+        "test",
+        "promote",
+        "catalog",
+    }
+    with pytest.raises(click.NoSuchOption):
+        parse(["lock", "--no-such-flag"])
+
+
+def test_the_plan_gives_what_the_matrix_reads(tmp_path):
+    run_step(JOBS["nightly/plan"]["steps"][-1]["run"], tmp_path, GPU_RUNNERS="", WAIVED_GPUS="")
+    (line,) = (tmp_path / "GITHUB_OUTPUT").read_text().splitlines()
+    name, _, value = line.partition("=")
+    assert f"outputs.{name} " in JOBS["nightly/plan"]["outputs"]["cells"]
+    read = set(re.findall(r"matrix\.(\w+)", json.dumps([JOBS["nightly/cell"], JOBS["pull-request/build"]])))
+    assert {frozenset(entry) for entry in json.loads(value)} == {frozenset(read)}
+
+
+def test_the_repository_is_named_in_lower_case(tmp_path):
+    (script,) = [step["run"] for step in ACTIONS["imagebuilder"]["steps"] if "REPO=" in step.get("run", "")]
+    run_step(script, tmp_path, GITHUB_REPOSITORY="Acme/ML-Images")
+    assert "REPO=ghcr.io/acme/ml-images\n" in (tmp_path / "GITHUB_ENV").read_text()
+
+
+def test_no_expression_is_pasted_into_a_script():
+    assert [name for name, step in STEPS if "${{" in step.get("run", "")] == []
+
+
+def test_only_these_jobs_can_write():
+    assert all(document["permissions"] == {} for document in DOCUMENTS.values() if "jobs" in document)
+    writes = {name: {k for k, v in job["permissions"].items() if v == "write"} for name, job in JOBS.items()}
+    assert {name: scopes for name, scopes in writes.items() if scopes} == {
+        "nightly/cell": {"packages", "id-token"},
+        "nightly/pages": {"pages", "id-token"},
+        "nightly-cell/publish": {"packages", "id-token"},
+        "nightly-cell/gpu": {"packages"},
+        "nightly-cell/promote": {"packages"},
+        "refresh-tables/propose": {"contents", "pull-requests"},
+    }
+
+
+def test_actions_are_pinned_to_commits_or_are_shared_too():
+    for name in SHARED:
+        for used in re.findall(r"uses: (\S+)", (BUILT_IN / name).read_text()):
+            shared = {used.removeprefix("./") + ending for ending in ("", "/action.yml")} & set(SHARED)
+            assert shared or re.fullmatch(r"[\w-]+/[\w-]+@[0-9a-f]{40}", used), name
