@@ -1,6 +1,7 @@
 """Gets a built image into the registry as a candidate: the very digest that passed its checks."""
 
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,7 +58,7 @@ def push_tested(
         if any(check.status == "failed" for check in checks):
             raise ChecksFailed(built.name, checks)
         inventory = read_inventory(engine, name)
-        tag = candidate_tag(now(), image.id)
+        tag = candidate_tag(now(), secrets.token_hex(8))  # two runs may push the same digest from one engine
         progress.say(f"Pushing to {repository.name}")
         push(engine, name, f"{repository.name}:{tag}")
 

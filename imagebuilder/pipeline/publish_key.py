@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.engine.bases import digest_of
@@ -22,7 +22,9 @@ def publish_key(
 ) -> str:
     """The context holds the checks. What the base really is follows from its digest, so the plan will do."""
     context = render(cell, lock, replace(planned_base(cell, settings), digest=base_digest)).manifest.inputs
-    return hashlib.sha256(json.dumps([context, week, settings.compression, default]).encode()).hexdigest()
+    # The request counts even where it leaves the pins alone, or the published lock would be stale.
+    parts = [context, asdict(lock.request), week, settings.compression, default]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def current_base(

@@ -37,7 +37,7 @@ def roll_back(repository: Repository, image: PublishedImage) -> PublishedImage:
     if not image.is_on("stable"):
         raise Refused(
             f"{image.reference} is not the stable image.",
-            f"Name {image.repository}:{moving_tag(image.line, 'stable')}, or promote the image that you want.",
+            f"Name {image.repository}:{moving_tag(image.line, 'stable')}, or promote another image.",
         )
     line = {other.digest: other for other in read_images(repository) if other.line == image.line}
     standing: list[str] = []  # promoted and not rolled back from, the latest last

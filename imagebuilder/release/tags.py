@@ -66,8 +66,9 @@ def immutable_tag(line: str, at: datetime, digest: str) -> str:
     return f"{line}-{at:%Y%m%d}-{short(digest)[:12]}"
 
 
-def candidate_tag(at: datetime, image_id: str) -> str:
-    return f"candidate-{at:%Y%m%d}-{short(image_id)}"
+def candidate_tag(at: datetime, unique: str) -> str:
+    """`unique` is hex digits."""
+    return f"candidate-{at:%Y%m%d}-{short(unique)}"
 
 
 def candidate_day(tag: str) -> datetime | None:
