@@ -5,11 +5,9 @@ import re
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import urlsplit
 
 import requests
-from requests.utils import parse_dict_header
 
 from imagebuilder.errors import NotReady
 from imagebuilder.registry.answers import refusal
@@ -56,14 +54,14 @@ class Authenticator:
             if self._grants.get(scope) is stale:  # or another thread has just done it
                 login = docker_login(self._host)  # asked each time: a helper's logins expire too
                 if bearer := re.search(r"(?:^|,)\s*bearer\s+(.*)", challenge, re.IGNORECASE):
-                    token, seconds = self._token(parse_dict_header(bearer[1]), scope, login or Login())
+                    token, seconds = self._token(_parameters(bearer[1]), scope, login or Login())
                     until = time.monotonic() + seconds * USABLE_SHARE
                     self._grants[scope] = Grant(f"Bearer {token}", challenge, until)
                 elif login:
                     self._grants[scope] = Grant(login.basic, challenge)
             return self._grants.get(scope)
 
-    def _token(self, challenge: dict[str, Any], scope: str, login: Login) -> tuple[str, float]:
+    def _token(self, challenge: dict[str, str], scope: str, login: Login) -> tuple[str, float]:
         if login.registry_token:
             return login.registry_token, math.inf
         realm, service = challenge.get("realm") or "", challenge.get("service")
@@ -95,6 +93,12 @@ class Authenticator:
             return token.strip(), float(answer.get("expires_in") or DEFAULT_TOKEN_SECONDS)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise NotReady(f"The token server of {self._host} sent no token.", "Try again later.") from None
+
+
+def _parameters(challenge: str) -> dict[str, str]:
+    pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', challenge)
+    # The first wins: a later one belongs to another scheme.
+    return {name.lower(): quoted or bare for name, quoted, bare in reversed(pairs)}
 
 
 def same_origin(one: str, other: str) -> bool:

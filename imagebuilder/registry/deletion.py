@@ -64,7 +64,7 @@ class GitHubPackage:
             response = self._send("GET", f"{url}?per_page=100")
             if response.status_code != 404:
                 break
-        versions = {}
+        versions: dict[str, int] = {}
         while True:
             self._require(response, f"list the versions of {self._repository.name}")
             versions |= {version["name"]: version["id"] for version in response.json()}

@@ -31,6 +31,11 @@ class Repository:
     def open(cls, name: str, network: Network, *, push: bool = False) -> "Repository":
         """From a user's REPO. `network` is the site's Settings."""
         reference = Reference.parse(name)
+        if "/" not in name:  # Docker would read it as one of Docker Hub's official images
+            raise BadInput(
+                f"{name} names a registry or a path, and a repository needs both.",
+                "Write HOST[:PORT]/PATH, such as ghcr.io/acme/ml, or USER/NAME for Docker Hub.",
+            )
         if reference.tag or reference.digest:
             raise BadInput(f"{name} names an image, not a repository.", f"Use {reference.repository}.")
         return cls(reference, network, push=push)

@@ -89,7 +89,8 @@ class _SiteAdapter(HTTPAdapter):
                 "Serve it over TLS. Behind a proxy, the registry needs the header X-Forwarded-Proto.",
             )
         direct = local or not proxy or should_bypass_proxies(url.geturl(), self._network.no_proxy)
-        return super().send(request, *args, **options | {"proxies": {} if direct else {"https": proxy}})
+        options["proxies"] = {} if direct else {"https": proxy}
+        return super().send(request, *args, **options)
 
 
 def scheme_of(host: str) -> str:

@@ -18,7 +18,7 @@ class Policy:
 
 
 def why_kept(image: PublishedImage, images: Sequence[PublishedImage], policy: Policy, today: datetime) -> str:
-    """Empty if it may go. An image without tags cannot be found, so it pushes no other out of the last few."""
+    """Empty if it may go. An image without tags cannot be found, so it displaces no other."""
     newer = sum(other.line == image.line and other.at > image.at and bool(other.tags) for other in images)
     if image.promotions:
         return "promoted"

@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 from imagebuilder.errors import BadInput, Failure, NotReady, Refused
-from imagebuilder.lock.programs import conda_program
 from imagebuilder.lock.site import Site
 
 # Older ones fetch Sigstore's trust root even to verify with a key; 4 will drop the tag format.
@@ -32,6 +31,8 @@ class Cosign:
             version = re.search(r"GitVersion:\s*v?(\d+)\.(\d+)\.(\d+)", said)
             if version and OLDEST <= tuple(map(int, version.groups())) < (TOO_NEW,):
                 return found
+        from imagebuilder.lock.programs import conda_program  # slow, and prune needs only the tags
+
         return str(conda_program("cosign", self.site, f">={'.'.join(map(str, OLDEST))},<{TOO_NEW}"))
 
     def run(self, arguments: Sequence[str], failure: Failure) -> str:

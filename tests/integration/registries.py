@@ -68,11 +68,12 @@ def serve_registry(folder, *, auth=None, tls=None, deletes=True):
             process.kill()
 
 
-def log_in(docker_config, address, password=PASSWORD):
+def log_in(docker_config, *addresses, password=PASSWORD):
     """What `docker login` writes."""
     auth = base64.b64encode(f"{USER}:{password}".encode()).decode()
     docker_config.mkdir(parents=True, exist_ok=True)
-    (docker_config / "config.json").write_text(json.dumps({"auths": {address: {"auth": auth}}}))
+    auths = {address: {"auth": auth} for address in addresses}
+    (docker_config / "config.json").write_text(json.dumps({"auths": auths}))
 
 
 def put_small_image(repository, tag, layer=b"layer"):

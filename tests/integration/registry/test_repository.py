@@ -64,7 +64,7 @@ def test_damaged_content_is_refused(repository, private_registry):
 def test_a_missing_or_wrong_login_is_never_an_empty_repository(repository, tmp_path, monkeypatch, password):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     if password:
-        log_in(tmp_path, repository.reference.host, password)
+        log_in(tmp_path, repository.reference.host, password=password)
     for ask in (repository.tags, lambda: repository.head_manifest("one")):
         with pytest.raises(NotReady, match=f"docker login {repository.reference.host}") as failure:
             ask()
