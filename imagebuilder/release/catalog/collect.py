@@ -1,22 +1,22 @@
 """Makes the index from a repository: the images that have a nightly or stable tag."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+
+from pydantic import TypeAdapter, ValidationError
 
 from imagebuilder.compat.versions import numbers
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.catalog import index, layers
 from imagebuilder.release.catalog.commands import commands_for, read_signature
-from imagebuilder.release.catalog.machines import answers
+from imagebuilder.release.catalog.machines import fit_of
 from imagebuilder.release.diff import Difference, compare, read_packages
 from imagebuilder.release.gate import device_name, verdicts
 from imagebuilder.release.notes import now
 from imagebuilder.release.published import PublishedImage
 from imagebuilder.release.reading import AT_ONCE, read_images
 from imagebuilder.release.tags import CHANNELS, moving_tag
-from imagebuilder.spec.cell import Combination
 
 VERSIONS = ("python", "cuda", "gaudi", "torch", "torch_build", "deepspeed", "cudnn", "nccl")
 
@@ -27,14 +27,14 @@ def read_index(repository: Repository, identity: str | None = None) -> index.Ind
 
     def entry(image: PublishedImage) -> index.Image:
         earlier = [other for other in reversed(images) if other.line == image.line and other.at < image.at]
-        return _entry(repository, image, earlier, read_signature(repository, image, identity))
+        return entry_for(repository, image, earlier, read_signature(repository, image, identity))
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
         entries = list(pool.map(entry, (image for image in images if any(map(image.is_on, CHANNELS)))))
     return index.Index(repository=repository.name, generated=now(), images=sorted(entries, key=_place))
 
 
-def _entry(
+def entry_for(
     repository: Repository,
     image: PublishedImage,
     earlier: Sequence[PublishedImage],
@@ -77,7 +77,7 @@ def _entry(
             for old in earlier
         ],
         changes=index.Changes.model_validate(difference, from_attributes=True) if difference else None,
-        fit=_fit(image),
+        fit=fit_of(image),
     )
 
 
@@ -109,21 +109,6 @@ def _devices(image: PublishedImage) -> list[index.Device]:
     ]
 
 
-def _fit(image: PublishedImage) -> index.Fit:
-    label = image.label
-    versions = Combination(
-        cuda=label("cuda"),
-        gaudi=label("gaudi"),
-        torch=label("torch"),
-        torch_build=label("torch_build"),
-        gpus=tuple(_words(label("gpus"))),
-    )
-    found = answers(versions, label("base_kind"))
-    distinct = list(dict.fromkeys(answer for row in found.values() for answer in row.values()))
-    table = {gpu: {driver: distinct.index(row[driver]) for driver in row} for gpu, row in found.items()}
-    return index.Fit(answers=distinct, table=table)
-
-
 def _place(image: index.Image) -> tuple[object, ...]:
     """Stacks by name. Within one the newest versions come first, and stable before nightly."""
     newest = [[-n for n in numbers(image.versions.get(name, ""))] for name in ("torch", "cuda", "gaudi")]
@@ -136,6 +121,6 @@ def _words(label: str) -> list[str]:
 
 def _reasons(label: str) -> dict[str, str]:
     try:
-        return {op: str(why) for op, why in json.loads(label).items()}
-    except (ValueError, AttributeError):
+        return TypeAdapter(dict[str, str]).validate_json(label)
+    except ValidationError:
         return {}

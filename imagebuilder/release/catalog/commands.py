@@ -22,10 +22,11 @@ def commands_for(image: PublishedImage, signature: Signature | None) -> Commands
         devices = [*ACCELERATOR_FLAGS["gaudi"], "--network=host"]
     else:
         devices = [*ACCELERATOR_FLAGS["nvidia"], "--shm-size=16g"]
+    flags = shlex.join([*devices, "--cap-add=SYS_NICE", UNLIMITED_MEMLOCK])
     caller = f'--user="$(id -u):$(id -g)" --volume="$PWD":{WORKSPACE}'
     return Commands(
         pull=f"docker pull {name}",
-        run=f"docker run --rm -it {shlex.join(devices)} --cap-add=SYS_NICE {UNLIMITED_MEMLOCK} {caller} {name}",
+        run=f"docker run --rm -it {flags} {caller} {name}",
         verify=_verify(image, signature) if signature else None,
     )
 

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Literal
 
 from imagebuilder.inimage.checks.result import CheckResult
-from imagebuilder.release.catalog.machines import Answer
 from imagebuilder.release.diff import Change
 from imagebuilder.release.notes import Value
 from imagebuilder.release.tags import Channel
@@ -63,6 +62,11 @@ class Changes(Value):
     packages: tuple[Change, ...]
     bytes_to_pull: int
     bytes_to_pull_classic: int
+
+
+class Answer(Value):
+    verdict: Literal["yes", "maybe", "no"]
+    reasons: tuple[str, ...]
 
 
 class Fit(Value):

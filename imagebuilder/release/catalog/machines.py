@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from itertools import takewhile
 
 from imagebuilder.compat import facts
 from imagebuilder.compat.checked import CheckedCell, Derived, Findings, Note, Problem, Unknown
@@ -12,7 +11,10 @@ from imagebuilder.compat.toolkit import compiles_for
 from imagebuilder.compat.torch_build import listed_build, runs_on
 from imagebuilder.compat.versions import minor_release
 from imagebuilder.inimage.checks import gpu_code
+from imagebuilder.release.catalog.index import Answer, Fit
+from imagebuilder.release.gate import Verdict, device_name, verdicts
 from imagebuilder.release.notes import GAUDI
+from imagebuilder.release.published import PublishedImage
 from imagebuilder.spec.cell import Combination, Stack
 from imagebuilder.spec.gpus import cards, gpu_name
 
@@ -21,33 +23,57 @@ _CUDA = re.compile(r"\d+\.\d+(\.\d+)?")
 _GPUS = re.compile(r"\d+\.\d(,\d+\.\d)*")
 
 
-@dataclass(frozen=True)
-class Answer:
-    verdict: Literal["yes", "maybe", "no"]
-    reasons: tuple[str, ...]
-
-
 def driver_branches() -> list[str]:
     """Every branch that the tables name, newest first."""
     named = (f"{toolkit.branch.value} {toolkit.admits.value}" for toolkit in facts.toolkits().values())
     return sorted(set(" ".join(named).split()), key=int, reverse=True)
 
 
-def answers(versions: Combination, base_kind: str) -> dict[str, dict[str, Answer]]:
-    """By GPU, then by driver branch."""
-    table = {
-        gpu: {driver: answer(versions, base_kind, gpu, driver) for driver in (ANY, *driver_branches())}
-        for gpu in (ANY, *cards())
-    }
-    return table | {GAUDI: {ANY: answer(versions, base_kind, GAUDI, ANY)}}
+def fit_of(image: PublishedImage) -> Fit:
+    label = image.label
+    gpus = () if label("gaudi") else image.device_types
+    versions = Combination(
+        cuda=label("cuda"),
+        gaudi=label("gaudi"),
+        torch=label("torch"),
+        torch_build=label("torch_build"),
+        gpus=gpus,
+    )
+    evidence = {kind: _evidence(kind, verdict) for kind, verdict in verdicts(image).items()}
+    drivers = (ANY, *driver_branches())
+    places: dict[Answer, int] = {}
+    table: dict[str, dict[str, int]] = {}
+    for gpu in (ANY, *cards(), GAUDI):
+        for driver in (ANY,) if gpu == GAUDI else drivers:
+            found = _answer([*evidence.get(gpu, ()), *_findings(versions, label("base_kind"), gpu, driver)])
+            table.setdefault(gpu, {})[driver] = places.setdefault(found, len(places))
+    return Fit(answers=list(places), table=table)
 
 
-def answer(versions: Combination, base_kind: str, gpu: str, driver: str) -> Answer:
-    findings = list(_findings(versions, base_kind, gpu, driver))
+def drivers_in_words(fit: Fit) -> str:
+    """Such as "535, 550, 560 or later", for a reader who has chosen nothing."""
+    branches = driver_branches()
+    said = {branch: fit.answers[fit.table[ANY][branch]].verdict for branch in branches}
+    newest = list(takewhile(lambda branch: said[branch] == "yes", branches))
+    older = [branch for branch in reversed(branches) if branch not in newest]
+    sure = [branch for branch in older if said[branch] == "yes"] + [f"{b} or later" for b in newest[-1:]]
+    unsure = ", ".join(branch for branch in older if said[branch] == "maybe")
+    return "; ".join(filter(None, [", ".join(sure), unsure and f"unverified on {unsure}"]))
+
+
+def _answer(findings: list[Problem | Unknown | Note]) -> Answer:
     if problems := tuple(found.message for found in findings if isinstance(found, Problem)):
-        return Answer("no", problems)
+        return Answer(verdict="no", reasons=problems)
     doubted = any(isinstance(found, Unknown) for found in findings)
-    return Answer("maybe" if doubted else "yes", tuple(found.message for found in findings))
+    return Answer(verdict="maybe" if doubted else "yes", reasons=tuple(found.message for found in findings))
+
+
+def _evidence(kind: str, verdict: Verdict) -> list[Unknown | Note]:
+    if verdict.status == "failed":
+        return [Unknown(f"In its latest test on {device_name(kind)}, {verdict.reason}.")]
+    if verdict.status == "passed":
+        return [Note(f"It passed its tests on {device_name(kind)}.")]
+    return [Note(f"It is built for {device_name(kind)}, and no pass on one is recorded.")]
 
 
 def _findings(v: Combination, base_kind: str, gpu: str, driver: str) -> Findings:

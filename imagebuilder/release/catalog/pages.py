@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 import jinja2
@@ -10,7 +11,7 @@ from rich.filesize import decimal
 
 from imagebuilder.release.catalog.index import Image, Index
 from imagebuilder.release.catalog.layers import KINDS
-from imagebuilder.release.catalog.machines import driver_branches
+from imagebuilder.release.catalog.machines import driver_branches, drivers_in_words
 from imagebuilder.release.gate import device_name
 from imagebuilder.release.notes import GAUDI
 from imagebuilder.render.context import own_files
@@ -38,8 +39,16 @@ def site_files(index: Index) -> dict[str, str]:
         page = _templates().get_template("image.html").render(shared, image=image, root="../")
         files |= dict.fromkeys(image.pages, page)
     files["index.json"] = index.model_dump_json(indent=1) + "\n"
-    files["index.html"] = _templates().get_template("list.html").render(shared, root="")
+    files["index.html"] = (
+        _templates().get_template("list.html").render(shared, stacks=_by_stack(index), root="")
+    )
     return files
+
+
+def _by_stack(index: Index) -> list[list[Image]]:
+    """The stack with most images comes first."""
+    stacks = [list(images) for _, images in groupby(index.images, lambda image: image.stack)]
+    return sorted(stacks, key=len, reverse=True)
 
 
 def _gpu_choices(index: Index) -> dict[str, tuple[str, list[str]]]:
@@ -54,7 +63,7 @@ def _gpu_choices(index: Index) -> dict[str, tuple[str, list[str]]]:
 
 def _headline(image: Image) -> str:
     leading = (name for name in ("torch", "cuda", "gaudi") if name in image.versions)
-    return " · ".join(f"{VERSION_TITLES[name]} {image.versions[name]}" for name in leading) or image.id
+    return " · ".join(f"{VERSION_TITLES[name]}\xa0{image.versions[name]}" for name in leading) or image.id
 
 
 def _day(at: datetime) -> str:
@@ -72,6 +81,7 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters.update(
         headline=_headline,
+        drivers=drivers_in_words,
         size=decimal,
         day=_day,
         moment=lambda at: f"{_day(at)} at {at.astimezone(UTC):%H:%M} UTC",

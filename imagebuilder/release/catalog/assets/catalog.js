@@ -1,7 +1,7 @@
 // Looks up answers that `imagebuilder catalog` computed, and copies commands. The pages read without it.
 "use strict";
 
-const VERDICTS = { yes: "Runs", maybe: "May run", no: "Will not run" };
+const VERDICTS = { yes: "Will run.", maybe: "May run.", no: "Will not run." };
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const byId = (id) => document.getElementById(id);
 
@@ -43,19 +43,20 @@ function update(form) {
   if (form.elements.channel) showImages(form, verdicts);
 
   // The choice lives in the address, so that it can be shared and follows the reader from page to page.
-  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value)).toString();
-  for (const link of all("a[data-keeps-choice]")) link.search = query;
   const address = new URL(location);
-  address.search = query;
+  for (const { name, value, disabled } of all("select", form)) {
+    if (value && !disabled) address.searchParams.set(name, value);
+    else address.searchParams.delete(name);
+  }
+  for (const link of all("a[data-keeps-choice]")) link.search = address.search;
   history.replaceState(null, "", address);
 }
 
 function startPicker(form) {
-  for (const [name, value] of new URLSearchParams(location.search)) {
-    const offered = all("option, input", form).find(
-      (choice) => choice.value === value && choice.closest("[name]")?.name === name,
-    );
-    if (offered) form.elements[name].value = value;
+  const asked = new URLSearchParams(location.search);
+  for (const select of all("select", form)) {
+    select.value = asked.get(select.name)?.toLowerCase() ?? "";
+    if (select.selectedIndex < 0) select.value = "";
   }
   form.addEventListener("change", () => update(form));
   update(form);
