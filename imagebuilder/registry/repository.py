@@ -31,6 +31,11 @@ class Repository:
     def open(cls, name: str, network: Network, *, push: bool = False) -> "Repository":
         """From a user's REPO. `network` is the site's Settings."""
         reference = Reference.parse(name)
+        if "/" not in name:  # Docker would read it as one of Docker Hub's official images
+            raise BadInput(
+                f"{name} names a registry or a path, and a repository needs both.",
+                "Write HOST[:PORT]/PATH, such as ghcr.io/acme/ml, or USER/NAME for Docker Hub.",
+            )
         if reference.tag or reference.digest:
             raise BadInput(f"{name} names an image, not a repository.", f"Use {reference.repository}.")
         return cls(reference, network, push=push)
@@ -59,8 +64,10 @@ class Repository:
             page = self._page(self._require(response, f"list the tags of {self.name}"))
             if link := response.links.get("next"):
                 url = urljoin(response.url, link["url"])
-            elif len(page) == PAGE and not tags.issuperset(page):  # the spec makes Link optional
-                url = f"{self.url}tags/list?{urlencode({'n': PAGE, 'last': page[-1]})}"
+            elif len(page) == PAGE and "?" in url:  # the spec makes Link optional
+                # A registry that ignores `last` sends the same page again; then it is asked for everything.
+                query = "" if tags.issuperset(page) else f"?{urlencode({'n': PAGE, 'last': page[-1]})}"
+                url = f"{self.url}tags/list{query}"
             else:
                 url = None
             tags.update(page)
@@ -100,7 +107,8 @@ class Repository:
     def delete_manifest(self, digest: str) -> None:
         """Takes every tag of that manifest with it. One that is already gone is no error."""
         response = self._send("DELETE", self._manifest_url(digest))
-        if response.status_code == 405 or "UNSUPPORTED" in error_codes(response):
+        ignored = response.status_code == 404 and self.head_manifest(digest)
+        if response.status_code == 405 or "UNSUPPORTED" in error_codes(response) or ignored:
             raise Refused(
                 f"{self.reference.host} does not allow deleting through the registry API.",
                 "Turn deletion on (for Distribution: REGISTRY_STORAGE_DELETE_ENABLED=true).",
