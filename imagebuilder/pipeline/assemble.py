@@ -17,8 +17,9 @@ from imagebuilder.engine.buildkit import (
     has_containerd_store,
 )
 from imagebuilder.engine.buildlog import Step
-from imagebuilder.engine.caches import Cache, CacheKey, copy_new_modules, export_options, open_cache
+from imagebuilder.engine.caches import CacheKey, copy_new_modules, export_options, open_cache
 from imagebuilder.engine.docker import Engine
+from imagebuilder.errors import Failure
 from imagebuilder.paths import cache_folder, state_folder
 from imagebuilder.pipeline.plan import Options, Plan, Progress
 from imagebuilder.render.compiled import reuse_group
@@ -29,7 +30,7 @@ COMPILER_FINISHED = re.compile(r"\[\d+/\d+\] ")
 
 
 def build_network(engine: Engine, settings: Settings) -> str:
-    return settings.build_network or ("default" if has_default_bridge(engine) else "host")
+    return settings.build_network or ("default" if settings.builder or has_default_bridge(engine) else "host")
 
 
 def assemble(plan: Plan, options: Options, progress: Progress) -> None:
@@ -37,20 +38,30 @@ def assemble(plan: Plan, options: Options, progress: Progress) -> None:
     key = CacheKey(reuse_group(plan.cell, plan.lock), rendered.image)
     modules = cache_folder() / "compiled" / key.group
     modules.mkdir(parents=True, exist_ok=True)
-    sources = [open_cache(place, settings) for place in options.cache_from]
-    destinations = [open_cache(options.cache_to, settings, push=True)] if options.cache_to else []
-    for cache in sources if rendered.compiles else []:
-        cache.fetch_modules(key, modules)
+    destination = open_cache(options.cache_to, settings, push=True) if options.cache_to else None
+    layer_sources = []
+    for place in options.cache_from:
+        source = open_cache(place, settings)
+        try:
+            layer_sources += source.layer_sources(key)
+            if rendered.compiles:
+                source.fetch_modules(key, modules)
+        except (Failure, OSError) as reason:  # a fork's pull request, say, can still build
+            progress.say(f"Going on without the cache {place}: {reason}")
+    layer_exports = [export_options(destination, key, settings.compression)] if destination else []
+    if (layer_sources or layer_exports) and not (settings.builder or has_containerd_store(plan.engine)):
+        progress.say("Docker's classic image store cannot share layers, so only compiled ops are shared")
+        layer_sources = layer_exports = []
 
     with tempfile.TemporaryDirectory(prefix="build-", dir=cache_folder()) as folder:
         build = _build_in(Path(folder, "context"), plan, modules)
+        build = replace(build, cache_from=layer_sources, cache_to=layer_exports)
         progress.say(f"Building {rendered.image}\nLog: {build.log}")
-        build = _with_layer_caches(build, plan, key, sources, destinations, progress)
         if _run(plan, build, progress):
             export_stage(plan.engine, build, "modules", Path(folder, "modules"))
             copy_new_modules(Path(folder, "modules"), modules)
-    for cache in destinations:
-        cache.store_modules(key, modules)
+    if destination:
+        destination.store_modules(key, modules)
 
 
 def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
@@ -63,32 +74,12 @@ def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
         log,
         site_secret(plan.site, plan.lock),
         settings.ca_bundle,
-        # Another builder has its own network, and may not allow the host's.
-        "default" if settings.builder else build_network(plan.engine, settings),
+        build_network(plan.engine, settings),
         # The builder may have dropped its store of modules since it last restored them.
         arguments={"BASE_IMAGE": plan.base_name, "RESTORE_AGAIN": secrets.token_hex(8)},
         named_contexts={"reusable": modules} if plan.rendered.compiles else {},
         redact=plan.site.redact,
         builder=settings.builder,
-    )
-
-
-def _with_layer_caches(
-    build: Build,
-    plan: Plan,
-    key: CacheKey,
-    sources: list[Cache],
-    destinations: list[Cache],
-    progress: Progress,
-) -> Build:
-    if not (build.builder or has_containerd_store(plan.engine)):
-        if sources or destinations:
-            progress.say("Docker's classic image store cannot share layers, so only compiled ops are shared")
-        return build
-    return replace(
-        build,
-        cache_from=[source for cache in sources for source in cache.layer_sources(key)],
-        cache_to=[export_options(cache, key, plan.site.settings.compression) for cache in destinations],
     )
 
 

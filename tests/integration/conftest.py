@@ -16,6 +16,7 @@ from imagebuilder.registry.repository import Repository
 from imagebuilder.spec.settings import load_settings
 from tests.integration.registries import serve_registry
 from tests.product import SMALL_MATRIX, built
+from tests.stand_ins.bases import push_cuda
 
 REGISTRY_IMAGE = "imagebuilder-test/registry"
 REGISTRY_CONFIG = "{version: 0.1, storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}}"
@@ -71,6 +72,13 @@ def repository(private_registry, monkeypatch):
     """A new, empty repository there, with the test and its child processes logged in."""
     monkeypatch.setenv("DOCKER_CONFIG", str(private_registry.docker_config))
     return Repository.open(f"{private_registry.address}/acme/ml-{secrets.token_hex(4)}", load_settings())
+
+
+@pytest.fixture(scope="session")
+def vendor(engine, registry):
+    """A mirror that holds a stand-in for nvidia/cuda."""
+    push_cuda(engine, registry, libraries=False)
+    return registry
 
 
 @pytest.fixture(scope="session")

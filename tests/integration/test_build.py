@@ -9,18 +9,10 @@ import pytest
 
 from imagebuilder.paths import state_folder
 from tests.product import built, imagebuilder, statuses
-from tests.stand_ins.bases import push_cuda
 from tests.stand_ins.index import index, metadata, sdist, wheel
 
 AWKWARD = """a "b" $HOME \\ 'c' `d` # e\\"""
 SETUP_PY = "from setuptools import setup\nsetup(name='from-source', version='1', py_modules=['from_source'])"
-
-
-@pytest.fixture(scope="module")
-def vendor(engine, registry):
-    """A mirror that holds a stand-in for nvidia/cuda."""
-    push_cuda(engine, registry, libraries=False)
-    return registry
 
 
 @pytest.fixture(autouse=True)

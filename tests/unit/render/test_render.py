@@ -71,6 +71,33 @@ def test_stacks_of_one_cell_share_their_heavy_layers():
     assert heavy[0] and heavy[0] == heavy[1] == heavy[2]
 
 
+def test_whatever_can_add_to_cuda_home_lies_below_the_step_that_links_it():
+    pins = [
+        Pin(name, "1", "x.whl", "", "pypi", 10**7) for name in ("nvidia-npp", "nvidia-ml-py", "torch", "a")
+    ]
+    below = {pin.name for layer in plan_wheel_layers(pins) if layer.in_foundation for pin in layer.pins}
+    assert below == {"nvidia-npp", "torch"}
+
+
+def test_the_label_and_the_description_hold_the_hash_of_the_inputs():
+    result = rendered(default_cell("llm-train", env={"A": 'imagebuilder.inputs="pending"'}))
+    files, inputs = result.context.files, result.manifest.inputs
+    assert re.fullmatch("[0-9a-f]{64}", inputs)
+    assert json.loads(files["about/image.json"])["inputs"] == inputs
+    assert files["Dockerfile"].count(inputs) == files["Dockerfile"].count("pending") == 1
+
+
+def test_a_new_week_changes_only_the_os_stage_and_the_labels():
+    cell = default_cell("llm-train")
+    old, new = (render(cell, lock_of(cell), nominal_base(cell), week) for week in ("2027-W01", "2027-W02"))
+    before, after = (
+        re.split(r"(?m)^(?=FROM |LABEL )", each.context.files["Dockerfile"]) for each in (old, new)
+    )
+    changed = [part for part in after if part not in before]
+    assert [part.split()[0] for part in changed] == ["FROM", "LABEL"]
+    assert changed[0].startswith("FROM base AS os\n")
+
+
 def test_many_large_wheels_stay_within_the_layer_limit():
     assert len(plan_wheel_layers(Pin(f"p{n}", "1", "x.whl", "", "pypi", 10**8) for n in range(300))) < 50
 

@@ -1,0 +1,124 @@
+"""Caches, other builders and several cells at once, on images without torch."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from imagebuilder.engine.caches import TITLE, CacheKey, open_cache
+from imagebuilder.paths import BUILT_IN
+from imagebuilder.registry.content import RawManifest
+from imagebuilder.spec.settings import load_settings
+from tests.product import built, imagebuilder
+from tests.stand_ins.builder import remote_builder
+from tests.stand_ins.index import index, metadata, sdist
+
+KEY = CacheKey("group", "image")
+MODULE = "{}-" + "0" * 32 + ".so"
+
+
+@pytest.fixture
+def write_matrix(tmp_path, monkeypatch, vendor):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("IMAGEBUILDER_REGISTRY_MIRROR", vendor)
+    monkeypatch.chdir(tmp_path)
+
+    def write(**stacks):
+        (tmp_path / "stacks").mkdir(exist_ok=True)
+        for name, fields in stacks.items():
+            (tmp_path / f"stacks/{name}.yaml").write_text(json.dumps({"extends": "cuda-conda", **fields}))
+        cell = {"cuda": "13.0.2", "os": "ubuntu24.04", "python": "3.12"}
+        (tmp_path / "matrix.yaml").write_text(json.dumps({"stacks": {name: [cell] for name in stacks}}))
+
+    return write
+
+
+def layers(engine, image):
+    (found,) = json.loads(engine.output("image", "inspect", image))
+    return found["RootFS"]["Layers"]
+
+
+@pytest.mark.parametrize("kind", ["folder", "repository"])
+def test_modules_of_several_machines_add_up(kind, tmp_path, request):
+    place = str(tmp_path / "cache") if kind == "folder" else request.getfixturevalue("repository").name
+    cache = open_cache(place, load_settings(), push=True)
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / MODULE.format(name)).write_text(name)
+        cache.store_modules(KEY, tmp_path / name)
+    cache.fetch_modules(KEY, tmp_path / "fresh")
+    cache.fetch_modules(CacheKey("other", "image"), tmp_path / "other")
+    assert sorted(path.read_text() for path in (tmp_path / "fresh").iterdir()) == ["a", "b"]
+    assert not (tmp_path / "other").exists()
+
+
+def test_a_module_is_never_written_outside_its_folder(repository, tmp_path):
+    blob = replace(repository.put_blob(b"x"), annotations={TITLE: "../" + MODULE.format("a")})
+    document = {"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json"}
+    document |= {"config": repository.put_blob(b"{}").to_json(), "layers": [blob.to_json()]}
+    repository.put_manifest(RawManifest.from_json(document), KEY.modules)
+    open_cache(repository.name, load_settings()).fetch_modules(KEY, tmp_path / "modules")
+    assert not list(tmp_path.rglob("*.so"))
+
+
+def test_cells_build_side_by_side_and_one_may_fail(engine, write_matrix):
+    write_matrix(one={"pip": ["cowsay==6.1"]}, broken={"run": ["false"]}, two={"pip": ["cowsay==5.0"]})
+    done = imagebuilder("build", "--all", "--jobs=3", "--no-test", "--json", "--cache-from=127.0.0.1:1/dead")
+    images = {image["id"].partition("-")[0]: image["image"] for image in json.loads(done.stdout)["images"]}
+    assert (done.returncode, images["broken"]) == (1, None), done.stderr
+    assert "Going on without the cache 127.0.0.1:1/dead" in done.stderr
+    assert done.stderr.index("[3] Building") < done.stderr.index("[1]   done    export")
+
+    names = engine.image(images["one"]).labels["imagebuilder.layers"].split(",")
+    one, two = (layers(engine, images[name])[-len(names) :] for name in ("one", "two"))
+    changed = [name for name, first, second in zip(names, one, two, strict=True) if first != second]
+    assert re.fullmatch(r"wheels-small-\d about", " ".join(changed))
+    engine.output("rmi", images["one"], images["two"])
+
+
+def test_a_requirement_that_only_the_built_wheel_has_fails_the_build(write_matrix):
+    write_matrix(mine={"pip_sources": {"Sly_Package": "corp"}})
+    setup = (
+        "from setuptools import setup\nsetup(name='Sly_Package', version='1', install_requires=['cowsay'])"
+    )
+    source = {"PKG-INFO": metadata("sly-package", "1", []), "setup.py": setup}
+    with index(sdist("sly-package", "1", source)) as private:
+        done = imagebuilder("build", "--no-test", f"--index=corp={private.url}", "--build-network=host")
+    assert done.returncode == 1, done.stderr
+    assert "needs what the lock lacks" in done.stderr and "cowsay" in done.stderr
+
+
+def test_another_builder_builds_and_this_engine_gets_the_image(engine, write_matrix):
+    write_matrix(far={"pip": ["cowsay==6.1"]})
+    assert imagebuilder("build", "--builder=no-such-builder").returncode == 3
+    with remote_builder(engine) as builder:
+        image = built(f"--builder={builder}", "--build-network=host", "--no-test")
+    (log,) = re.findall(r"Log: (.*)", image["progress"])
+    assert f'"{builder}" instance using remote driver' in Path(log).read_text()
+    assert "cowsay" in engine.output("run", "--rm", image["image"], "pip", "list")
+    engine.output("rmi", image["image"])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["folder", "repository"])
+def test_an_empty_engine_finds_the_layers_again(engine, vendor, write_matrix, kind, tmp_path_factory):
+    place = "./cache, shared" if kind == "folder" else f"{vendor}/shared"
+    write_matrix(first={"pip": ["cowsay==6.1"]})
+    first = built(f"--cache-to={place}", "--no-test")
+
+    write_matrix(second={"pip": ["cowsay==5.0"]})
+    folder = tmp_path_factory.mktemp("engine")
+    subprocess.run([BUILT_IN / "scripts/start-engine", folder, folder / "socket"], check=True)
+    try:
+        second = built(f"--cache-from={place}", DOCKER_HOST=f"unix://{folder}/socket")
+    finally:
+        os.kill(int((folder / "dockerd.pid").read_text()), signal.SIGTERM)
+    ran = set(re.findall(r"done +(\S+)", second["progress"]))
+    assert not ran & {"conda", "os", "foundation"}, second["progress"]
+    assert any(stage.startswith("wheels-small") for stage in ran)
+    engine.output("rmi", first["image"])
