@@ -9,7 +9,7 @@ KINDS = {
     "torch": ("PyTorch and Triton", r"wheels-(torch|triton)"),
     "conda": ("Python and conda", r"conda|python"),
     "built": ("Compiled ops", r"built-.*"),
-    "wheels": ("Other wheels", r"wheels?-.*"),
+    "wheels": ("Other wheels", r"wheels|wheels?-.*"),
     "system": ("System and settings", r".+"),
     "unnamed": ("Unnamed layers", r""),
 }
@@ -22,6 +22,8 @@ _TITLES = {
     "python": "Python",
     "os": "apt packages",
     "configuration": "Configuration",
+    "setup": "Setup",
+    "workspace": "Workspace folder",
     "about": "Manifest and checks",
 }
 
