@@ -72,7 +72,11 @@ jobs:
       - uses: ./.github/actions/imagebuilder
         with:
           token: ${{ github.token }}
-      - run: imagebuilder catalog --from "$REPO" --out "$RUNNER_TEMP/catalog"
+      - name: Write the catalog
+        env:
+          # A keyless certificate names the file that holds the signing job, not the one that calls it.
+          SIGNER: ${{ github.server_url }}/${{ github.repository }}/.github/workflows/nightly-cell.yml@${{ github.ref }}
+        run: imagebuilder catalog --from "$REPO" --identity "$SIGNER" --out "$RUNNER_TEMP/catalog"
       - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9  # v5.0.0
         with:
           path: ${{ runner.temp }}/catalog

@@ -59,7 +59,7 @@ def test_the_cli_accepts_each_call(tmp_path, script):
         "DIGEST": DIGEST,
         "WAIVERS": "--waive=7.0 --waive=9.0",
     }
-    run_step(RECORDER + script, tmp_path, GPU_RUNNERS="a100 h100", WAIVED_GPUS="", **values)
+    run_step(RECORDER + script, tmp_path, GPU_RUNNERS="a100 h100", WAIVED_GPUS="", SIGNER="a-url", **values)
     parse((tmp_path / "arguments").read_text().split("\0")[:-1])
 
 
@@ -93,6 +93,12 @@ def test_the_repository_is_named_in_lower_case(tmp_path):
     (script,) = [step["run"] for step in ACTIONS["imagebuilder"]["steps"] if "REPO=" in step.get("run", "")]
     run_step(script, tmp_path, GITHUB_REPOSITORY="Acme/ML-Images")
     assert "REPO=ghcr.io/acme/ml-images\n" in (tmp_path / "GITHUB_ENV").read_text()
+
+
+def test_the_catalog_names_the_workflow_that_signs():
+    (signer,) = [name.partition("/")[0] for name, script in CALLS if "imagebuilder publish" in script]
+    (step,) = [step for _, step in STEPS if "imagebuilder catalog" in step.get("run", "")]
+    assert f"/.github/workflows/{signer}.yml@" in step["env"]["SIGNER"]
 
 
 def test_no_expression_is_pasted_into_a_script():
