@@ -96,6 +96,7 @@ CASES = {
 cases = pytest.mark.parametrize(("releases", "wanted", "locked", "expected"), CASES.values(), ids=CASES)
 
 
+@pytest.mark.full  # each case starts uv up to a dozen times
 @cases
 def test_wheels(releases, wanted, locked, expected):
     with index() as server:
