@@ -18,7 +18,7 @@ from imagebuilder.spec.settings import load_settings
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def command(repo: str, confirm: bool, keep_days: int, keep_last: int, as_json: bool) -> None:
-    """Remove old nightlies and failed candidates from REPO, with their signatures and records.
+    """Remove old nightlies and abandoned candidates from REPO, with their signatures and records.
 
     It keeps everything that was ever promoted or is in use by another tag, and whatever it did not publish.
 

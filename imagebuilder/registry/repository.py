@@ -9,10 +9,10 @@ from imagebuilder.errors import BadInput, NotReady, Refused
 from imagebuilder.registry.answers import NotFound, error_codes, refusal
 from imagebuilder.registry.auth import Authenticator, same_origin
 from imagebuilder.registry.content import MANIFEST_TYPES, Descriptor, RawManifest, digest_of
+from imagebuilder.registry.listing import list_tags
 from imagebuilder.registry.reference import DIGEST, DOCKER_HUB, DOCKER_HUB_API, TAG, Reference
 from imagebuilder.registry.transport import Network, Transport, scheme_of
 
-PAGE = 1000  # the most that ECR allows
 ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 
 
@@ -51,27 +51,7 @@ class Repository:
 
     def tags(self) -> list[str]:
         """All of them, sorted, or a failure: never a part. A repository that is yet to be made has none."""
-        tags: set[str] = set()
-        asked: list[str] = []
-        url: str | None = f"{self.url}tags/list?n={PAGE}"
-        while url:
-            response = self._send("GET", url)
-            if response.status_code == 404 and not asked and error_codes(response):
-                return []
-            if response.status_code == 404 or url in asked:
-                raise self._incomplete("a page is missing or repeats")
-            asked.append(url)
-            page = self._page(self._require(response, f"list the tags of {self.name}"))
-            if link := response.links.get("next"):
-                url = urljoin(response.url, link["url"])
-            elif len(page) == PAGE and "?" in url:  # the spec makes Link optional
-                # A registry that ignores `last` sends the same page again; then it is asked for everything.
-                query = "" if tags.issuperset(page) else f"?{urlencode({'n': PAGE, 'last': page[-1]})}"
-                url = f"{self.url}tags/list{query}"
-            else:
-                url = None
-            tags.update(page)
-        return sorted(tags)
+        return list_tags(self.reference, f"{self.url}tags/list", lambda url: self._send("GET", url))
 
     def head_manifest(self, target: str) -> str | None:
         """The digest, or None. Docker Hub does not count this as a pull."""
@@ -130,11 +110,16 @@ class Repository:
     def put_blob(self, data: bytes, media_type: str = "application/octet-stream") -> Descriptor:
         digest, doing = digest_of(data), f"store a blob in {self.name}"
         if not self.has_blob(digest):
-            started = self._require(self._send("POST", f"{self.url}blobs/uploads/"), doing)
-            location = urljoin(started.url, started.headers.get("Location", ""))
-            url = f"{location}{'&' if '?' in location else '?'}{urlencode({'digest': digest})}"
-            self._require(self._send("PUT", url, {"Content-Type": "application/octet-stream"}, data), doing)
+            response = self._upload(data, doing)
+            # A retry after a server's fault may find that the upload's session has ended.
+            self._require(self._upload(data, doing) if response.status_code == 404 else response, doing)
         return Descriptor(media_type, digest, len(data))
+
+    def _upload(self, data: bytes, doing: str) -> requests.Response:
+        started = self._require(self._send("POST", f"{self.url}blobs/uploads/"), doing)
+        location = urljoin(started.url, started.headers.get("Location", ""))
+        url = f"{location}{'&' if '?' in location else '?'}{urlencode({'digest': digest_of(data)})}"
+        return self._send("PUT", url, {"Content-Type": "application/octet-stream"}, data)
 
     def _send(
         self, method: str, url: str, headers: dict[str, str] | None = None, data: bytes | None = None
@@ -149,21 +134,6 @@ class Repository:
         if response.status_code >= 300:
             raise refusal(response, self.reference.host, doing)
         return response
-
-    def _page(self, response: requests.Response) -> list[str]:
-        try:
-            page = response.json()["tags"] or []
-        except (ValueError, KeyError, TypeError):
-            page = None
-        if not isinstance(page, list) or not all(isinstance(tag, str) for tag in page):
-            raise self._incomplete("a page is not a list of tags")
-        return page
-
-    def _incomplete(self, why: str) -> NotReady:
-        return NotReady(
-            f"The tags of {self.name} cannot be listed in full: {why}.",
-            "Check that this is a container registry, and try again.",
-        )
 
     def _manifest_url(self, target: str) -> str:
         if not (TAG.fullmatch(target) or DIGEST.fullmatch(target)):

@@ -19,7 +19,7 @@ from urllib3.util import Retry
 from imagebuilder.errors import NotReady
 from imagebuilder.registry.reference import is_loopback
 
-TIMEOUT = (10, 120)  # seconds to connect, and between bytes
+TIMEOUT = (10, 30)  # seconds to connect, and between bytes
 PASSING_TROUBLE = (408, 429, 500, 502, 503, 504)
 RETRIES = 6
 RECONNECTS = 3
@@ -52,7 +52,8 @@ class Transport:
             try:
                 response = self._session().request(method, url, timeout=TIMEOUT, **options)
             except requests.RequestException as error:
-                if attempt >= RECONNECTS or "CERTIFICATE_VERIFY_FAILED" in str(error):
+                retries = 1 if isinstance(error, requests.Timeout) else RECONNECTS
+                if attempt >= retries or "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise _unreachable(url, error) from None
             else:
                 pause = max(pause, retry_after(response))

@@ -1,4 +1,4 @@
-"""Removes old nightlies and failed candidates, with their signatures and notes."""
+"""Removes old nightlies and abandoned candidates, with their signatures and notes."""
 
 import json
 from collections import defaultdict
@@ -23,7 +23,7 @@ BUILD_CACHE = "cache-"
 
 @dataclass(frozen=True)
 class Verdict:
-    name: str  # its immutable tag, or a failed candidate's
+    name: str  # its immutable tag, or an abandoned candidate's
     digest: str
     at: datetime
     kept: str  # why; empty if it goes
@@ -99,14 +99,13 @@ def _holders(
     repository: Repository, tags: Sequence[str], images: Sequence[PublishedImage]
 ) -> dict[str, list[str]]:
     """Digest -> the tags that lead to it, but for immutable tags, notes and signatures, which go with it."""
-    moving = tuple(f"-{channel}" for channel in CHANNELS)
-    fixed = {tag for image in images for tag in image.tags if not tag.endswith(moving)}
-    ours = {tag for image in images for tag in image.tags}
+    moving = {tag for image in images for channel in CHANNELS for tag in image.tags_on(channel)}
+    fixed = {tag for image in images for tag in image.tags} - moving
     others = [tag for tag in tags if not (tag in fixed or NOTE_TAG.fullmatch(tag) or signed_digest(tag))]
 
     def reached_by(tag: str) -> list[str]:
         digest = repository.head_manifest(tag)
-        if digest and not (tag in ours or candidate_day(tag) or tag.startswith(BUILD_CACHE)):
+        if digest and not (tag in moving or candidate_day(tag) or tag.startswith(BUILD_CACHE)):
             return [digest, *_listed_in(repository, digest)]
         return [digest] if digest else []
 

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from imagebuilder.release.inventory import Inventory, Package
 from imagebuilder.release.sbom import sbom_text
 from tests import made_up
@@ -50,6 +52,7 @@ def test_diff_shows_packages_and_bytes_and_pulls_no_layer(repository, private_re
     assert not any(fetched(layer.digest) for layer in (*old.layers, *new.layers))
 
 
+@pytest.mark.full
 def test_diff_refuses_what_was_not_published(repository):
     put_small_image(repository, "theirs")
     done = imagebuilder("diff", f"{repository.name}:theirs", f"{repository.name}:theirs")

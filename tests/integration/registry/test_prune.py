@@ -8,6 +8,7 @@ import requests
 
 from imagebuilder.errors import NotReady
 from imagebuilder.registry.content import OCI_CONFIG, OCI_INDEX, RawManifest
+from imagebuilder.registry.deletion import Undeletable
 from imagebuilder.release.notes import now
 from imagebuilder.release.prune import plan, prune
 from imagebuilder.release.reading import read_images
@@ -35,7 +36,7 @@ def nightly(repository, age, cell=None):
 
 
 def candidate(repository, age):
-    """One of ours that failed its checks."""
+    """One of ours that a killed run left."""
     config = {"config": {"Labels": {"imagebuilder.inputs": f"made up {age}"}}}
     document = put_small_image(repository, None).document
     own = repository.put_blob(json.dumps(config).encode(), OCI_CONFIG)
@@ -102,6 +103,22 @@ def test_a_promotion_during_the_run_saves_its_image(repository):
     assert tags_of(second) <= set(repository.tags())
 
 
+@pytest.mark.full
+def test_an_image_that_cannot_be_deleted_stays_whole_and_stops_no_other(repository, monkeypatch):
+    popular, old, _ = (nightly(repository, age) for age in (60, 50, 1))
+    before, delete = set(repository.tags()), repository.delete_manifest
+
+    def as_github(digest):
+        if digest == popular.digest:
+            raise Undeletable("too popular")
+        delete(digest)
+
+    monkeypatch.setattr(repository, "delete_manifest", as_github)
+    with pytest.raises(Undeletable, match="too popular"):
+        remove(repository)
+    assert set(repository.tags()) == before - tags_of(old)
+
+
 @pytest.fixture
 def in_front(repository, tmp_path, monkeypatch):
     """The same repository through a server whose `fault(asked)` may answer in the registry's place."""
@@ -141,7 +158,7 @@ def test_an_incomplete_listing_deletes_nothing(repository, in_front):
     assert repository.tags() == before
 
 
-@pytest.mark.parametrize("deletions", [1, 3])
+@pytest.mark.parametrize("deletions", [1, pytest.param(3, marks=pytest.mark.full)])
 def test_a_run_that_is_stopped_is_finished_by_the_next(repository, in_front, deletions):
     old = made_up.record(repository, nightly(repository, 60), "9.0")
     nightly(repository, 1)

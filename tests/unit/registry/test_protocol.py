@@ -104,6 +104,13 @@ def test_a_download_that_is_cut_off_is_repeated(at):
         assert at(server).get_blob(digest_of(b"blob")) == b"blob"
 
 
+def test_an_upload_whose_session_is_lost_starts_again(at):
+    started, lost = (202, {"Location": "/upload"}, b""), error(404, "BLOB_UPLOAD_UNKNOWN")
+    with in_turn((404, {}, b""), started, (502, {}, b""), lost, started, (201, {}, b"")) as server:
+        assert at(server).put_blob(b"blob").size == 4
+    assert [asked.method for asked in server.asked] == ["HEAD", "POST", "PUT", "PUT", "POST", "PUT"]
+
+
 def test_a_dead_registry_is_named():
     with pytest.raises(NotReady, match=r"127\.0\.0\.1:1 cannot be reached: Connection refused"):
         Repository.open("127.0.0.1:1/ml", Settings()).tags()
