@@ -1,9 +1,12 @@
 """The real cosign, from conda-forge, against the real registry."""
 
+import hashlib
+import json
 import os
 import subprocess
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from imagebuilder.errors import BadInput, NotReady, Refused
 from imagebuilder.lock.programs import conda_program
@@ -25,6 +28,29 @@ def keys(tmp_path_factory):
     return folder
 
 
+def made_up_tuf_root():
+    """Without a root, cosign would not even try a mirror of Sigstore's trust material."""
+
+    def canonical(value):
+        return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+    secret = Ed25519PrivateKey.generate()
+    key = {
+        "keytype": "ed25519",
+        "scheme": "ed25519",
+        "keyval": {"public": secret.public_key().public_bytes_raw().hex()},
+    }
+    name = hashlib.sha256(canonical(key)).hexdigest()
+    roles = {
+        role: {"keyids": [name], "threshold": 1} for role in ("root", "snapshot", "targets", "timestamp")
+    }
+    root = {"_type": "root", "spec_version": "1.0.31", "version": 1, "expires": "2999-01-01T00:00:00Z"}
+    root |= {"consistent_snapshot": True, "keys": {name: key}, "roles": roles}
+    return canonical(
+        {"signed": root, "signatures": [{"keyid": name, "sig": secret.sign(canonical(root)).hex()}]}
+    )
+
+
 def test_a_key_signs_and_verifies_with_the_registry_alone(repository, keys, monkeypatch, tmp_path):
     signed, unsigned = (
         f"{repository.name}@{put_small_image(repository, tag, tag.encode()).digest}" for tag in ("a", "b")
@@ -32,6 +58,8 @@ def test_a_key_signs_and_verifies_with_the_registry_alone(repository, keys, monk
     monkeypatch.setenv("COSIGN_PASSWORD", PASSWORD)
     monkeypatch.setenv("KEY", (keys / "ours.key").read_text())
     monkeypatch.setenv("TUF_ROOT", str(tmp_path))  # nothing is cached
+    (tmp_path / "made-up.json").write_bytes(made_up_tuf_root())
+    monkeypatch.setenv("TUF_ROOT_JSON", str(tmp_path / "made-up.json"))
     with in_turn((403, {}, b"")) as outside:  # whatever would leave this machine ends here
         monkeypatch.setenv("TUF_MIRROR", outside.url)
         site = Site(Settings(http_proxy=outside.url, https_proxy=outside.url, no_proxy="127.0.0.1"))
@@ -43,7 +71,10 @@ def test_a_key_signs_and_verifies_with_the_registry_alone(repository, keys, monk
             verify(signed, site, key=keys / "other.pub")
         with pytest.raises(Refused, match="no signatures found"):
             verify(unsigned, site, key=keys / "ours.pub")
-    assert outside.asked == []
+        assert outside.asked == []
+        with pytest.raises(NotReady):  # cosign's own defaults do ask
+            signer.cosign.run(["sign", "--yes", "--key=env://KEY", unsigned], NotReady("no mirror"))
+        assert outside.asked[0].path == "/2.root.json"
     tag = signature_tag(signed.partition("@")[2])
     assert repository.tags() == ["a", "b", tag]
     assert len(repository.get_manifest(tag).layers) == 1
