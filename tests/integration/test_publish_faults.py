@@ -1,4 +1,4 @@
-"""Real runs of `publish` that are killed, or that race. The base is the stand-in for nvidia/cuda."""
+"""Runs of `publish` that are killed, that race, or whose base moves, on the stand-in for nvidia/cuda."""
 
 import json
 import os
@@ -8,6 +8,8 @@ import time
 import pytest
 
 from imagebuilder.lock.site import Site
+from imagebuilder.registry.content import RawManifest
+from imagebuilder.registry.repository import Repository
 from imagebuilder.release.reading import read_image
 from imagebuilder.release.signing import verify
 from imagebuilder.release.tags import candidate_day
@@ -20,13 +22,14 @@ NIGHTLY = "plain-nvidia-debian12-nightly"
 
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory, engine, os_image, private_registry):
-    def containers():
-        return set(engine.output("ps", "--quiet", "--filter=label=imagebuilder.stack=plain").split())
+    def listed(*command):
+        return engine.output(*command, "--filter=label=imagebuilder.stack=plain").split()
 
-    before = containers()
     with nights_in(tmp_path_factory.mktemp("faults"), engine, private_registry) as nights:
         yield nights
-        engine.call("rm", "--force", *containers() - before)  # a killed run cannot remove its own
+        # A killed run cannot remove its own.
+        engine.call("rm", "--force", *listed("ps", "--all", "--quiet"))
+        engine.call("rmi", *listed("images", "--format={{.Repository}}:{{.Tag}}"))
 
 
 def test_a_killed_run_moves_no_tag_and_the_next_finishes(nights):
@@ -54,4 +57,16 @@ def test_two_runs_at_once_both_end_on_whole_images(nights):
         image = read_image(nights.repository, digest)
         assert image.release.tag in image.tags
         verify(image.reference, Site(load_settings()), key=nights.folder / "cosign.pub")
+    assert by_stack(nights.publish("--stack=plain"))["plain"]["action"] == "unchanged"
+
+
+def test_a_base_whose_tag_has_moved_is_pulled_and_built_on(nights):
+    before = by_stack(nights.publish("--stack=plain"))["plain"]
+    base = Repository.open(f"{nights.served.address}/nvidia/cuda", load_settings())
+    (tag,) = base.tags()
+    moved = RawManifest.from_json(base.get_manifest(tag).document | {"annotations": {"rebuilt": "today"}})
+    base.put_manifest(moved, tag)
+    after = by_stack(nights.publish("--stack=plain"))["plain"]
+    assert after["action"] == "published" and after["digest"] != before["digest"]
+    assert read_image(nights.repository, NIGHTLY).label("base_digest") == moved.digest
     assert by_stack(nights.publish("--stack=plain"))["plain"]["action"] == "unchanged"

@@ -6,6 +6,7 @@ The base is the stand-in for nvidia/cuda. The tests tell one story, in order.
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from imagebuilder.lock.site import Site
 from imagebuilder.release.reading import read_image, read_images
 from imagebuilder.release.sbom import packages_in
-from imagebuilder.release.signing import Cosign, verify
+from imagebuilder.release.signing import Cosign
 from imagebuilder.spec.settings import load_settings
 from tests.integration.nights import VARIANT, by_stack, nights_in
 from tests.product import imagebuilder, statuses
@@ -23,6 +24,10 @@ from tests.product import imagebuilder, statuses
 def nights(tmp_path_factory, engine, os_image, private_registry):
     with nights_in(tmp_path_factory.mktemp("nights"), engine, private_registry) as nights:
         yield nights
+
+
+def path_with_cosign():
+    return f"{Path(Cosign(Site(load_settings())).program).parent}:{os.environ['PATH']}"
 
 
 def test_the_first_night_publishes_each_cell(nights):
@@ -52,11 +57,8 @@ def test_the_first_night_publishes_each_cell(nights):
 
 def test_the_second_night_changes_nothing_on_a_machine_with_no_engine(nights, tmp_path):
     before, requests = read_images(nights.repository), len(nights.served.log)
-    cosign = Path(Cosign(Site(load_settings())).program).parent
     fresh = {f"XDG_{kind}_HOME": str(tmp_path / kind) for kind in ("STATE", "CACHE")}
-    done = nights.publish(
-        DOCKER_HOST=f"unix://{tmp_path}/absent", PATH=f"{cosign}:{os.environ['PATH']}", **fresh
-    )
+    done = nights.publish(DOCKER_HOST=f"unix://{tmp_path}/absent", PATH=path_with_cosign(), **fresh)
     assert done.returncode == 0, done.stderr
     assert {(r["action"], r["digest"]) for r in by_stack(done).values()} == {
         ("unchanged", image.digest) for image in before
@@ -88,27 +90,20 @@ def test_the_third_night_ships_the_bump_and_holds_back_the_broken_cell(nights, t
     assert "iniconfig" in imagebuilder("diff", before["tools"].reference, tools["tags"][0]).stdout
 
 
-def test_the_lock_and_sbom_come_back_as_files(nights, tmp_path):
-    first = next(image for image in read_images(nights.repository) if image.stack == "tools")
-    assert imagebuilder("attachments", first.reference, "--out", tmp_path).returncode == 0
-    packages = {(p.kind, p.name): p.version for p in packages_in((tmp_path / "sbom.cdx.json").read_text())}
-    assert packages["pip", "iniconfig"] == "2.0.0"
-    assert {("apt", "openssh-server"), ("conda", "python")} < packages.keys()
-
-    # Beside the first night's stack, the lock gives the very inputs that the first image was built from.
-    shutil.copy(nights.folder / "matrix.yaml", tmp_path)
-    shutil.copytree(nights.folder / "stacks", tmp_path / "stacks")
-    (tmp_path / "stacks/tools.yaml").write_text("pip: [iniconfig==2.0.0]\n")
-    again = imagebuilder(
-        "publish", "--stack=tools", "--locked", "--json", f"--to={nights.repository.name}", cwd=tmp_path
-    )
-    assert [(r["action"], r["digest"]) for r in by_stack(again).values()] == [("unchanged", first.digest)]
-
-
 def test_a_user_verifies_pulls_and_tests_the_image_and_it_is_promoted(nights, engine, tmp_path):
-    image = [image for image in read_images(nights.repository) if image.stack == "tools"][-1]
-    verify(image.reference, Site(load_settings()), key=nights.folder / "cosign.pub")
+    assert (
+        imagebuilder("catalog", "--from", nights.repository.name, "--out", tmp_path / "site").returncode == 0
+    )
+    index = json.loads((tmp_path / "site/index.json").read_text())
+    (listed,) = [entry for entry in index["images"] if entry["stack"] == "tools"]
+    image = read_image(nights.repository, listed["digest"])
     assert not engine.image(image.reference)
+    for command in (listed["commands"]["verify"], listed["commands"]["pull"]):
+        variables = os.environ | {"PATH": path_with_cosign()}
+        subprocess.run(command, shell=True, check=True, cwd=nights.folder, env=variables)
+    assert (
+        engine.output("run", "--rm", "--network=none", image.reference, "pip", "freeze") == "iniconfig==2.1.0"
+    )
     done = imagebuilder("test", image.reference, "--record", "--json")
     assert done.returncode == 0, done.stderr
     assert statuses(json.loads(done.stdout))["versions"] == "passed"
@@ -125,3 +120,20 @@ def test_a_user_verifies_pulls_and_tests_the_image_and_it_is_promoted(nights, en
     done = imagebuilder("promote", image.reference, *waivers)
     assert done.returncode == 0, done.stderr
     assert nights.repository.head_manifest("tools-nvidia-debian12-stable") == image.digest
+
+
+def test_the_lock_and_sbom_come_back_as_files(nights, tmp_path):
+    first = next(image for image in read_images(nights.repository) if image.stack == "tools")
+    assert imagebuilder("attachments", first.reference, "--out", tmp_path).returncode == 0
+    packages = {(p.kind, p.name): p.version for p in packages_in((tmp_path / "sbom.cdx.json").read_text())}
+    assert packages["pip", "iniconfig"] == "2.0.0"
+    assert {("apt", "openssh-server"), ("conda", "python")} < packages.keys()
+
+    # Beside the first night's stack, the lock gives the very inputs that the first image was built from.
+    shutil.copy(nights.folder / "matrix.yaml", tmp_path)
+    shutil.copytree(nights.folder / "stacks", tmp_path / "stacks")
+    (tmp_path / "stacks/tools.yaml").write_text("pip: [iniconfig==2.0.0]\n")
+    again = imagebuilder(
+        "publish", "--stack=tools", "--locked", "--json", f"--to={nights.repository.name}", cwd=tmp_path
+    )
+    assert [(r["action"], r["digest"]) for r in by_stack(again).values()] == [("unchanged", first.digest)]

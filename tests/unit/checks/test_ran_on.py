@@ -1,0 +1,29 @@
+"""What `ml-test --json` says of where it ran. The driver is a stand-in that only describes GPUs."""
+
+import subprocess
+
+import pytest
+
+from imagebuilder.inimage.checks.ran_on import ran_on
+from imagebuilder.release.recording import record_of
+
+DRIVER = """
+#include <stdlib.h>
+#include <string.h>
+int cuInit(int flags) { %s return 0; }
+int cuDriverGetVersion(int *out) { *out = 13000; return 0; }
+int cuDeviceGetCount(int *out) { *out = 2; return 0; }
+int cuDeviceGet(int *out, int index) { *out = index; return 0; }
+int cuDeviceGetName(char *out, int size, int gpu) { strcpy(out, gpu ? "H100" : "A100"); return 0; }
+int cuDeviceGetAttribute(int *out, int which, int gpu) { *out = which == 75 ? 8 + gpu : 0; return 0; }
+"""
+
+
+@pytest.mark.parametrize(("start", "cards"), [("", [("8.0", "A100"), ("9.0", "H100")]), ("_Exit(9);", [])])
+def test_it_names_the_image_and_each_card(manifest, tmp_path, monkeypatch, start, cards):
+    compiler = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(compiler, input=DRIVER % start, text=True, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    record = record_of("sha256:" + "0" * 64, ran_on(manifest(id="cell", inputs="abc")) | {"checks": []})
+    assert (record.identity.id, record.identity.inputs) == ("cell", "abc")
+    assert [(device.type, device.name) for device in record.devices] == cards
