@@ -1,7 +1,7 @@
 BIN := .venv/bin
 SHELL_SCRIPTS = $(shell grep -rlE '^\#( shellcheck shell=|!.*\b(ba)?sh$$)' .ci dockerfiles scripts tests)
 
-.PHONY: image test test-full lint locks machine
+.PHONY: image test test-full bench lint locks machine
 
 image: machine  ## set this machine up, then build and test llm-train
 	$(BIN)/imagebuilder setup
@@ -12,6 +12,10 @@ test: lint machine  ## unit tests, and integration tests on one small real image
 
 test-full: machine  ## full-size builds on every kind of base, and the slower fault tests
 	$(BIN)/pytest -m full --durations=10
+
+bench: machine  ## the comparison in docs/performance.md; as root, on an idle machine, for about two hours
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,bench]'
+	$(BIN)/python -m benchmarks.builds $(FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

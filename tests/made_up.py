@@ -12,7 +12,7 @@ from imagebuilder.release.notes import Device, Identity, Promotion, Record, now
 from imagebuilder.release.reading import read_image
 from imagebuilder.release.store import put_note
 from imagebuilder.release.tags import candidate_tag, moving_tag
-from imagebuilder.release.writing import LINKED_LAYER, Papers, point_tags, put_release
+from imagebuilder.release.writing import Papers, point_tags, put_release
 from imagebuilder.render.base import nominal_base
 from imagebuilder.render.describe import labels_for
 from imagebuilder.render.dockerfile import render
@@ -27,14 +27,11 @@ def publish(repository, cell=None, *, at=None, layers=LAYERS, lock=None, sbom="{
     bytes, `lock` and `sbom` are text, and `fields` replace those of the image's manifest."""
     cell, at = cell or default_cell("llm-train"), at or now()
     about = replace(render(cell, lock_of(cell), nominal_base(cell)).manifest, **fields)
-    contents = layers | {"finish": at.isoformat().encode()}
+    contents = layers | {"about": at.isoformat().encode()}
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Labels": labels_for(cell, about)},
-        "history": [
-            {"created_by": "RUN" if name in ("base", "finish") else LINKED_LAYER} for name in contents
-        ],
+        "config": {"Labels": labels_for(cell, about, [name for name in contents if name != "base"], "")},
     }
     manifest = RawManifest.from_json(
         {
@@ -58,7 +55,6 @@ def publish(repository, cell=None, *, at=None, layers=LAYERS, lock=None, sbom="{
         default=default,
         signed=False,
         compression="zstd",
-        stages=[name for name in layers if name != "base"],
         lock_name=lock_name(cell),
         lock=lock or (BUILT_IN_LOCKS / lock_name(cell)).read_text(),
         sbom=sbom,

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from imagebuilder.cli.caches import cache_options
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.cli.site import site_options
 from imagebuilder.pipeline.cells import Selection, select_cells
@@ -27,6 +28,7 @@ from imagebuilder.spec.settings import load_settings
 @click.option(
     "--pull", is_flag=True, help="Take a stack's base_image from its registry, not from the engine."
 )
+@cache_options
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def command(
     selection: Selection,
@@ -35,6 +37,8 @@ def command(
     key: str | None,
     locked: bool,
     pull: bool,
+    cache_from: tuple[str, ...],
+    cache_to: str | None,
     as_json: bool,
 ) -> None:
     """Lock, build, test, sign and tag each cell that the repository does not have yet.
@@ -47,11 +51,12 @@ def command(
     cells = select_cells(selection, every=False, base=settings.base, real_os=settings.real_os)
 
     from imagebuilder.cli.progress import BuildProgress
-    from imagebuilder.pipeline.build import Options
+    from imagebuilder.pipeline.plan import Options
     from imagebuilder.pipeline.publish import open_publisher
     from imagebuilder.release.outcome import job_summary
 
-    publisher = open_publisher(to, key, selection, settings, Options(locked=locked, pull=pull), _say)
+    options = Options(locked=locked, pull=pull, cache_from=cache_from, cache_to=cache_to)
+    publisher = open_publisher(to, key, selection, settings, options, _say)
     outcomes = []
     for cell in cells:
         with BuildProgress() as progress:

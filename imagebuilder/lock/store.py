@@ -5,6 +5,7 @@ from pathlib import Path
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.lock.lockfile import Lock, read_lock
+from imagebuilder.lock.request import Request
 from imagebuilder.paths import BUILT_IN, state_folder
 
 BUILT_IN_LOCKS = BUILT_IN / "locks"
@@ -27,6 +28,14 @@ def existing_locks(cell: CheckedCell, folder: Path) -> Iterator[tuple[Path, Lock
 
 def nearest_built_in(cell: CheckedCell) -> Lock | None:
     """A new stack starts from tested pins for the same versions, and so shares their layers."""
+    return max(_built_in_for_versions(cell), key=lambda lock: len(lock.packages.wheels), default=None)
+
+
+def built_in_answering(cell: CheckedCell, request: Request) -> Lock | None:
+    """Other GPUs, variables or apt packages change no pin."""
+    return next((lock for lock in _built_in_for_versions(cell) if lock.request == request), None)
+
+
+def _built_in_for_versions(cell: CheckedCell) -> list[Lock]:
     versions = cell.variant.partition("-sm")[0]
-    candidates = [read_lock(path) for path in sorted(BUILT_IN_LOCKS.glob(f"*-{versions}*.toml"))]
-    return max(candidates, key=lambda lock: len(lock.packages.wheels), default=None)
+    return [read_lock(path) for path in sorted(BUILT_IN_LOCKS.glob(f"*-{versions}*.toml"))]

@@ -11,7 +11,13 @@ from imagebuilder.lock.fork import branch_head
 from imagebuilder.lock.lockfile import Lock, write_lock
 from imagebuilder.lock.request import request_for
 from imagebuilder.lock.site import Site
-from imagebuilder.lock.store import existing_locks, lock_name, nearest_built_in, own_lock_folder
+from imagebuilder.lock.store import (
+    built_in_answering,
+    existing_locks,
+    lock_name,
+    nearest_built_in,
+    own_lock_folder,
+)
 from imagebuilder.lock.upgrade import SETTLING_TIME
 
 
@@ -55,6 +61,10 @@ def ensure_lock(
         raise Refused(
             f"The lock {reason}.", f"Run `imagebuilder lock --stack {cell.stack.name}` and commit it."
         )
+
+    if not previous and not upgrade and (tested := built_in_answering(cell, request)):
+        write_lock(own, tested)
+        return Locked(tested, own, written=True)
 
     from imagebuilder.lock.resolve import resolve_lock  # slow to import, and seldom needed
 

@@ -10,10 +10,11 @@ from imagebuilder.engine.push import require_compression
 from imagebuilder.errors import Failure, NotReady
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.lock.site import Site
-from imagebuilder.pipeline.build import Options, Progress, build_cell
+from imagebuilder.pipeline.build import build_cell
 from imagebuilder.pipeline.cells import Selection, require_possible, select_cells
 from imagebuilder.pipeline.locking import ensure_lock
-from imagebuilder.pipeline.publish_candidate import ChecksFailed, linked_stages, push_tested
+from imagebuilder.pipeline.plan import Options, Progress
+from imagebuilder.pipeline.publish_candidate import ChecksFailed, push_tested
 from imagebuilder.pipeline.publish_key import current_base, publish_key
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.notes import Release, now
@@ -77,7 +78,9 @@ class Publisher:
         require_compression(engine, settings.compression)
         held = engine.image(base_name) if base_name else None
         pull = bool(base_name) and (not held or digest_of(held) != base_digest or self.options.pull)
-        built = build_cell(cell, settings, replace(self.options, pull=pull, test=False), progress)
+        built = build_cell(
+            cell, settings, replace(self.options, pull=pull, test=False, week=self.week), progress
+        )
         candidate = push_tested(engine, built, self.repository, settings.compression, progress)
         if self.signer:
             progress.say("Signing")
@@ -88,7 +91,6 @@ class Publisher:
             default=default,
             signed=bool(self.signer),
             compression=settings.compression,
-            stages=linked_stages(engine, cell, locked.lock, settings),
             lock_name=locked.path.name,
             lock=lock_text,
             sbom=candidate.sbom,

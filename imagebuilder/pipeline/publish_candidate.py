@@ -1,19 +1,16 @@
 """Gets a built image into the registry as a candidate: the very digest that passed its checks."""
 
-import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.engine.docker import Engine
 from imagebuilder.engine.push import push, recompressed
 from imagebuilder.errors import Refused
 from imagebuilder.inimage.checks.result import CheckResult, as_document
-from imagebuilder.lock.lockfile import Lock
-from imagebuilder.pipeline.base import real_base
-from imagebuilder.pipeline.build import Built, Progress
+from imagebuilder.pipeline.build import Built
+from imagebuilder.pipeline.plan import Progress
 from imagebuilder.registry.content import RawManifest
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.inventory import read_inventory
@@ -21,8 +18,6 @@ from imagebuilder.release.notes import Record, now
 from imagebuilder.release.recording import record_of
 from imagebuilder.release.sbom import sbom_text
 from imagebuilder.release.tags import candidate_tag
-from imagebuilder.render.dockerfile import render
-from imagebuilder.spec.settings import Settings
 from imagebuilder.verify.smoke import run_checks
 
 
@@ -71,10 +66,3 @@ def push_tested(
         )
     record = record_of(manifest.digest, place | as_document(checks) | {"at": now()})
     return Candidate(manifest, record, sbom_text(inventory, f"{repository.name}@{manifest.digest}"))
-
-
-def linked_stages(engine: Engine, cell: CheckedCell, lock: Lock, settings: Settings) -> list[str]:
-    """The names of the image's linked layers, which its history leaves out."""
-    base, _ = real_base(engine, cell, settings, lambda _: None, pull=False)
-    last_stage = str(render(cell, lock, base).context.files["Dockerfile"]).rpartition("\nFROM ")[2]
-    return re.findall(r"^COPY --link --from=(\S+) /out /$", last_stage, re.MULTILINE)

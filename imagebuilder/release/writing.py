@@ -1,9 +1,10 @@
 """Makes a pushed image a published one, and moves its tags."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.registry.content import RawManifest
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.notes import Blob, Layer, Record, Release
@@ -12,7 +13,6 @@ from imagebuilder.release.tags import immutable_tag, names_of
 
 LOCK_TYPE = "application/vnd.imagebuilder.lock.v1+toml"
 SBOM_TYPE = "application/vnd.cyclonedx+json"
-LINKED_LAYER = "COPY /out /"  # how BuildKit's history gives `COPY --link --from=STAGE /out /`
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,6 @@ class Papers:
     default: bool  # whether its cell is the stack's first
     signed: bool
     compression: str
-    stages: Sequence[str]  # of its linked layers, in order
     lock_name: str
     lock: str
     sbom: str
@@ -36,8 +35,7 @@ def put_release(repository: Repository, manifest: RawManifest, papers: Papers) -
     config = json.loads(repository.get_blob(manifest.config.digest))
     labels = config["config"]["Labels"]
     names = names_of(labels, default=papers.default)
-    steps = [step.get("created_by", "") for step in config.get("history", ()) if not step.get("empty_layer")]
-    layer_names = _layer_names(steps, papers.stages, len(manifest.layers))
+    layer_names = _layer_names(labels.get(LABEL_PREFIX + "layers", ""), len(manifest.layers))
     lock = repository.put_blob(papers.lock.encode(), LOCK_TYPE)
     sbom = repository.put_blob(papers.sbom.encode(), SBOM_TYPE)
     release = Release(
@@ -71,7 +69,9 @@ def point_tags(repository: Repository, digest: str, tags: Iterable[str]) -> None
             repository.put_manifest(manifest, tag)
 
 
-def _layer_names(steps: Sequence[str], stages: Sequence[str], count: int) -> list[str]:
-    """Counted from the top, since a base may have linked layers too, or no history."""
-    after = next((n for n, step in enumerate(reversed(steps)) if step.startswith(LINKED_LAYER)), 0)
-    return ["base"] * (count - len(stages) - after) + [*stages, *["finish"] * after][-count:]
+def _layer_names(label: str, count: int) -> list[str]:
+    """The label names the last layers; one that cannot be right names none."""
+    named = label.split(",")
+    if not all(named) or len(named) > count:
+        return [""] * count
+    return ["base"] * (count - len(named)) + named

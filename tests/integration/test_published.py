@@ -45,7 +45,7 @@ def test_reading_finds_only_what_was_published(repository):
     found = read_images(repository)
     assert [image.digest for image in found] == [old.digest, new.digest]
     assert [len(image.tags) for image in found] == [1, 3]
-    assert [layer.name for layer in new.layers] == ["base", "torch", "python", "os", "finish"]
+    assert [layer.name for layer in new.layers] == ["base", "torch", "python", "os", "about"]
     with pytest.raises(BadInput, match="not published by imagebuilder"):
         read_image(repository, "latest")
 

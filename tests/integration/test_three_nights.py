@@ -50,7 +50,7 @@ def test_the_first_night_publishes_each_cell(nights):
         with nights.served.stored(layer.digest).open("rb") as blob:
             assert blob.read(4) == b"\x28\xb5\x2f\xfd"
     names = [layer.name for layer in image.layers]
-    assert (names[0], names[-1]) == ("base", "finish")
+    assert (names[0], names[-1]) == ("base", "about")
     assert {"conda", "python", "os"} < set(names)
     assert image.release.labels["org.opencontainers.image.title"] == "tools"
 

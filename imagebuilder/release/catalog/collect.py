@@ -83,16 +83,15 @@ def entry_for(
 
 def _layers(image: PublishedImage, difference: Difference | None) -> list[index.Layer]:
     new = {layer.digest for layer in difference.layers} if difference else set()
-    stages = layers.stages(image.label("layers"), len(image.layers))
     return [
         index.Layer(
-            name=layers.title_of(stage, number),
-            kind=layers.kind_of(stage),
+            name=layers.title_of(layer.name, number),
+            kind=layers.kind_of(layer.name),
             digest=layer.digest,
             size=layer.size,
             new=layer.digest in new,
         )
-        for number, (stage, layer) in enumerate(zip(stages, image.layers, strict=True), 1)
+        for number, layer in enumerate(image.layers, 1)
     ]
 
 

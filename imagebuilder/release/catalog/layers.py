@@ -5,7 +5,7 @@ import re
 # By stage; the first match counts. In the legend's order.
 KINDS = {
     "base": ("Base image", r"base"),
-    "cuda": ("CUDA libraries and nvcc", r"wheels-(cublas|cudnn|nccl|nvidia)|toolkit"),
+    "cuda": ("CUDA libraries and nvcc", r"wheels-(cublas|cudnn|nccl|nvidia|nvidia-more)|toolkit"),
     "torch": ("PyTorch and Triton", r"wheels-(torch|triton)"),
     "conda": ("Python and conda", r"conda|python"),
     "built": ("Compiled ops", r"built-.*"),
@@ -26,14 +26,6 @@ _TITLES = {
     "workspace": "Workspace folder",
     "about": "Manifest and checks",
 }
-
-
-def stages(label: str, count: int) -> list[str]:
-    """One for each layer. The label names the last ones; one that cannot be right names none."""
-    named = label.split(",")
-    if not all(named) or len(named) > count:
-        return [""] * count
-    return ["base"] * (count - len(named)) + named
 
 
 def kind_of(stage: str) -> str:

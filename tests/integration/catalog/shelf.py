@@ -57,9 +57,8 @@ def publish(repository, cell, at, *, wheels=None, openssl="3.0.13-0ubuntu3.5", l
         *(Package("conda", pin.name, pin.version, "/opt/env", pin.conda_build) for pin in locked.python),
         Package("apt", "openssl", openssl, "", "amd64"),
     )
-    more = {"imagebuilder.layers": ",".join([*stages, "about"])} | (labels or {})
     labels_for = made_up.labels_for
-    with patch.object(made_up, "labels_for", lambda *given: labels_for(*given) | more):
+    with patch.object(made_up, "labels_for", lambda *given: labels_for(*given) | (labels or {})):
         return made_up.publish(
             Inflating(repository),
             cell,

@@ -39,7 +39,7 @@ def test_diff_shows_packages_and_bytes_and_pulls_no_layer(repository, private_re
     ]
     finish = new.layers[-1].size
     assert (result["bytes_to_pull"], result["bytes_to_pull_classic"]) == (2500 + finish, 3300 + finish)
-    assert [layer["name"] for layer in result["layers"]] == ["torch", "finish"]
+    assert [layer["name"] for layer in result["layers"]] == ["torch", "about"]
 
     text = imagebuilder("diff", *names).stdout
     assert "changed  pip    torch    2.10.0 -> 2.11.0  in /opt/env" in text

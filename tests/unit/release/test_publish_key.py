@@ -1,5 +1,7 @@
 """What calls for a new image, and how images are named."""
 
+import io
+import tarfile
 from dataclasses import fields, replace
 
 import pytest
@@ -15,6 +17,7 @@ from imagebuilder.release.outcome import Outcome, job_summary
 from imagebuilder.release.tags import immutable_tag, moving_tag, names_of, require_free_prefix
 from imagebuilder.render import dockerfile
 from imagebuilder.render.base import nominal_base
+from imagebuilder.render.context import as_tar
 from imagebuilder.render.describe import labels_for
 from imagebuilder.spec.cell import Stack, StackCheck, StackFile
 from imagebuilder.spec.settings import Settings
@@ -78,8 +81,13 @@ def test_so_do_the_base_the_week_and_the_way_of_publishing(change):
 
 def test_so_does_the_code_of_a_check(monkeypatch):
     before, files = key(), dockerfile._fixed_files()
-    name = "about/lib/imagebuilder/inimage/checks/toolkit.py"
-    monkeypatch.setitem(files, name, files[name] + "# stricter\n")
+    name = "about/lib.tar.gz"
+    with tarfile.open(fileobj=io.BytesIO(files[name])) as archive:
+        sources = {member.name: archive.extractfile(member).read().decode() for member in archive}
+    monkeypatch.setitem(files, name, as_tar(sources))
+    assert key() == before
+    sources["imagebuilder/inimage/checks/toolkit.py"] += "# stricter\n"
+    monkeypatch.setitem(files, name, as_tar(sources))
     assert key() != before
 
 
@@ -90,7 +98,7 @@ def test_a_machines_mirrors_and_network_do_not():
 
 def labels(cell, **real):
     return labels_for(
-        cell, dockerfile.render(cell, lock_of(cell), replace(nominal_base(cell), **real)).manifest
+        cell, dockerfile.render(cell, lock_of(cell), replace(nominal_base(cell), **real)).manifest, [], ""
     )
 
 
