@@ -1,0 +1,115 @@
+"""The two Dockerfiles that imagebuilder is compared with. They get its pins, ops, GPUs and mirrors."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import hpccm
+from hpccm.building_blocks import apt_get
+from hpccm.primitives import baseimage, copy, environment, shell
+
+from imagebuilder.lock.site import Site
+from imagebuilder.render.base import Base
+from imagebuilder.render.context import Context
+from imagebuilder.render.dockerfile import APT_PACKAGES, render
+from imagebuilder.render.layers import heavy_group
+from imagebuilder.render.secrets import site_secret
+from imagebuilder.spec.settings import load_settings
+
+SITE_MOUNTS = (
+    "--mount=type=secret,id=site --mount=type=secret,id=ca --mount=source=build/site,target=/run/site"
+)
+SITE_SHELL = 'SHELL ["/run/site/with-site", "/bin/bash", "-euo", "pipefail", "-c"]'
+CONDA_PREFIXES = {"conda": "/opt/conda", "python": "/opt/env", "cutlass": "/opt/cutlass"}
+# DeepSpeed's op_builder: the variable that turns an op on, where it is not the op's own name.
+OP_VARIABLES = {"async_io": "AIO", "dc": "DEEP_COMPILE"}
+
+
+def conventional(base):
+    """What HPCCM's users write: pip, every op on all cores as DeepSpeed's install guide says, one stage."""
+    hpccm.config.set_container_format("docker")
+    stage = hpccm.Stage()
+    stage += baseimage(image=base, _distro="ubuntu24", _docker_env=False)
+    stage += apt_get(ospackages=[*APT_PACKAGES, "bzip2"])
+    stage += copy(src="lists", dest="/tmp/lists")
+    stage += shell(commands=["bash /tmp/lists/conda.sh", "rm -rf /tmp/mamba"], chdir=False)
+    stage += environment(variables={"PATH": "/opt/env/bin:$PATH"})
+    pip = "python -m pip install --no-cache-dir"
+    stage += shell(
+        commands=["python -m ensurepip", f"{pip} -r /tmp/lists/torch.txt -r /tmp/lists/rest.txt"], chdir=False
+    )
+    build = '--no-build-isolation --config-settings=--build-option="build_ext -j$(nproc)"'
+    stage += shell(
+        commands=[". /tmp/lists/ops.sh", f"{pip} {build} $(cat /tmp/lists/deepspeed.txt)"], chdir=False
+    )
+    return str(stage)
+
+
+def tuned(base):
+    text = Path(__file__).with_name("tuned.Dockerfile").read_text()
+    return text.replace("@BASE@", base).replace("@APT@", " ".join(APT_PACKAGES))
+
+
+def write_context(folder, dockerfile, subject):
+    packages = subject.lock.packages
+    own = render(subject.cell, subject.lock, Base("unused", "debian12", brings_toolkit=True)).context.files
+    job = json.loads(own["jobs/deepspeed.json"])
+    variables = job["environment"] | {
+        f"DS_BUILD_{OP_VARIABLES.get(op, op.upper())}": "1" for op in job["ops"]
+    }
+    variables |= {"CUTLASS_PATH": "/opt/cutlass"} if packages.cutlass else {}
+    del variables["DS_NVCC_THREADS"]  # DeepSpeed then gives nvcc a thread for each core
+    wheels = [pin for pin in packages.wheels if pin.is_wheel]
+    lists = {
+        "torch.txt": _requirements(pin for pin in wheels if heavy_group(pin)),
+        "rest.txt": _requirements(pin for pin in wheels if not heavy_group(pin)),
+        "build.txt": _requirements(pin for pin in packages.build if not heavy_group(pin)),
+        "deepspeed.txt": _requirements(pin for pin in packages.wheels if not pin.is_wheel),
+        "ops.sh": "".join(f"export {name}='{value}'\n" for name, value in variables.items()),
+        "conda.sh": _conda_script(packages, CONDA_PREFIXES),
+        "uv.sh": _conda_script(packages, {"tools": "/opt/tools"}),
+    }
+    # Every step reaches the package mirrors the way that imagebuilder's steps do.
+    dockerfile = re.sub(r"(?m)^(FROM .*)$", lambda line: f"{line[1]}\n{SITE_SHELL}", dockerfile)
+    dockerfile = re.sub(r"(?m)^RUN ", f"RUN {SITE_MOUNTS} ", dockerfile)
+    files = {name: text for name, text in own.items() if name.startswith("build/site/")}
+    shutil.rmtree(folder, ignore_errors=True)
+    Context({**files, **{f"lists/{n}": text for n, text in lists.items()}, "Dockerfile": dockerfile}).write(
+        folder
+    )
+
+
+def build(bed, log, folder, subject, name, compression):
+    settings = load_settings()
+    return bed.run(
+        log,
+        *("docker", "buildx", "build", "--progress=plain", "--provenance=false", "--network=host"),
+        "--secret=id=site,env=SITE",
+        *([f"--secret=id=ca,src={settings.ca_bundle}"] if settings.ca_bundle else []),
+        f"--output=type=image,name={name},oci-mediatypes=true,compression={compression},unpack=true",
+        folder,
+        env=os.environ | {"SITE": site_secret(Site(settings), subject.lock)},
+    )
+
+
+def _requirements(pins):
+    return "".join(f"{pin.name}=={pin.version}\n" for pin in pins)
+
+
+def _conda_script(packages, prefixes):
+    micromamba = next(pin for pin in packages.tools if pin.name == "micromamba")
+    lines = [
+        "set -euo pipefail; mkdir -p /tmp/mamba; cd /tmp/mamba; export MAMBA_SSL_VERIFY=${SSL_CERT_FILE:-}",
+        f'curl -fsSL "$CONDA_CHANNEL/{micromamba.conda_path}" | tar -xj bin/micromamba',
+    ]
+    for section, prefix in prefixes.items():
+        if pins := [pin for pin in getattr(packages, section) if pin != micromamba]:
+            urls = " ".join(f'"$CONDA_CHANNEL/{pin.conda_path}"' for pin in pins)
+            lines += [
+                f"printf '%s\\n' @EXPLICIT {urls} >list.txt",
+                f"bin/micromamba create -y -q --no-rc -r /tmp/mamba/root -p {prefix} -f list.txt",
+                f"rm -f {prefix}/compiler_compat/ld {prefix}/share/python_compiler_compat/ld",
+            ]
+    return "\n".join(lines) + "\n"
