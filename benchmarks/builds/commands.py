@@ -6,12 +6,16 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 from itertools import combinations, islice, product
 
 ROUNDS = 5
 GPUS = ("t4", "a100", "a10", "l40s", "h100", "b200")
 CELLS, STACKS = 500, 25
+# From a small parent: a child's peak memory starts at its parent's.
+MEASURE = """import resource, subprocess, sys, time
+started = time.monotonic()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print([time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024])"""
 
 
 def write_matrix(folder):
@@ -30,13 +34,9 @@ def write_matrix(folder):
 
 
 def measure(folder, *arguments):
-    """Seconds, and the most memory in bytes."""
-    started = time.monotonic()
-    command = [sys.executable, "-m", "imagebuilder", *arguments]
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.monotonic() - started, usage.ru_maxrss * 1024
+    """Seconds, and the memory of its largest process in bytes."""
+    command = [sys.executable, "-S", "-c", MEASURE, sys.executable, "-m", "imagebuilder", *arguments]
+    return json.loads(subprocess.check_output(command, cwd=folder))
 
 
 def commands(bed, figures):

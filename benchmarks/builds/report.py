@@ -153,10 +153,9 @@ def draw(figures, path):
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
     panels = {
         "Cold build (s)": lambda way: figures.get(f"{way} cold", 0),
-        "Pull to first import (s)": lambda way: figures.get(f"{way} pull", 0),
         "Compressed size (GB)": lambda way: round(size(figures.get(f"{way} layers", {})) / 1e9, 2),
     }
-    figure, axes = plt.subplots(1, len(panels), figsize=(10, 2.3), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, len(panels), figsize=(8, 2.2), sharey=True, layout="constrained")
     for axis, (title, value_of) in zip(axes, panels.items(), strict=True):
         values = [value_of(way) for way in WAYS]
         bars = axis.barh(list(WAYS.values()), values, color=["#9aa3ad", "#9aa3ad", "#5b9bd5", "#1f66b0"])

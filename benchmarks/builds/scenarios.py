@@ -77,7 +77,7 @@ def fresh(bed, figures):
 
 
 def pulls(bed, figures):
-    for way in ("conventional", "tuned", "nvidia", "slim"):
+    for way in ("conventional", "slim"):
         if f"{way} layers" in figures:
             bed.start_cold()
             with timed(figures, f"{way} pull"):

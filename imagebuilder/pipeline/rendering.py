@@ -1,14 +1,22 @@
 """Writes contexts that build without imagebuilder."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.errors import BadInput
+from imagebuilder.lock.lockfile import Lock
 from imagebuilder.lock.site import Site
 from imagebuilder.pipeline.base import local_name, planned_base
 from imagebuilder.pipeline.locking import ensure_lock
 from imagebuilder.render.dockerfile import render
+from imagebuilder.spec.settings import Settings
+
+CELLS_PER_TASK = 50
+MOST_PROCESSES = 3  # each takes about 50 MB
 
 
 def render_cells(
@@ -26,16 +34,24 @@ def render_cells(
         raise BadInput(
             f"{used[0]} is not empty.", "Give --out another folder, or add --force to write into it."
         )
-    settings = site.settings
+    locks = [ensure_lock(cell, site, say, locked=locked).lock for cell in cells]
+    write = partial(_write_context, site.settings)
+    if len(cells) <= CELLS_PER_TASK:
+        yield from map(write, cells, locks, folders)
+    else:
+        with ProcessPoolExecutor(min(os.cpu_count() or 1, MOST_PROCESSES)) as pool:
+            yield from pool.map(write, cells, locks, folders, chunksize=CELLS_PER_TASK)
+
+
+def _write_context(settings: Settings, cell: CheckedCell, lock: Lock, folder: Path) -> list[str]:
+    base = planned_base(cell, settings)
+    rendered = render(cell, lock, base)
+    try:
+        rendered.context.write(folder)
+    except OSError as error:
+        raise BadInput(f"{folder} cannot be written: {error}", "Give --out another folder.") from None
     flags = ["--network=host"] if settings.build_network == "host" else []
     flags += [f"--secret=id=ca,src={settings.ca_bundle}"] if settings.ca_bundle else []
-    for cell, folder in zip(cells, folders, strict=True):
-        base = planned_base(cell, settings)
-        rendered = render(cell, ensure_lock(cell, site, say, locked=locked).lock, base)
-        try:
-            rendered.context.write(folder)
-        except OSError as error:
-            raise BadInput(f"{folder} cannot be written: {error}", "Give --out another folder.") from None
-        mirrored = local_name(base, settings)
-        mirror = [f"--build-arg=BASE_IMAGE={mirrored}"] if mirrored != base.reference else []
-        yield [settings.engine, "build", *flags, *mirror, "--tag", rendered.image, str(folder)]
+    if (mirrored := local_name(base, settings)) != base.reference:
+        flags.append(f"--build-arg=BASE_IMAGE={mirrored}")
+    return [settings.engine, "build", *flags, "--tag", rendered.image, str(folder)]

@@ -74,16 +74,16 @@ def test_changes_are_since_the_cells_last_image(catalog):
     ("label", "first", "last"),
     [
         ("wheels-cudnn,built-x", "Base layer 1", "x, compiled"),
-        ("", "Layer 1", "Layer 7"),
-        ("a," * 7 + "a", "Layer 1", "Layer 7"),
+        ("", "Layer 1", "Layer {}"),
+        ("a," * 99 + "a", "Layer 1", "Layer {}"),
     ],
 )
-def test_the_label_names_the_last_layers(catalog, label, first, last):
-    image = catalog.published["v100"]
-    image = replace(image, release=image.release.model_copy(update={"layers": image.layers[:7]}))
-    image = shelf.relabelled(image, image.release.labels | {"imagebuilder.layers": label})
-    layers = entry_for(catalog.repository, image, [], None).layers
-    assert (layers[0].name, layers[-1].name) == (first, last)
+def test_the_label_names_the_last_layers(repository, label, first, last):
+    image = shelf.publish(
+        repository, shelf.cell_named("cuda-conda"), shelf.MONDAY, labels={"imagebuilder.layers": label}
+    )
+    layers = entry_for(repository, image, [], None).layers
+    assert (layers[0].name, layers[-1].name) == (first, last.format(len(layers)))
 
 
 @pytest.mark.parametrize("base", ["nvidia", "slim"])

@@ -37,13 +37,13 @@ def test_diff_shows_packages_and_bytes_and_pulls_no_layer(repository, private_re
         ("pip", "torch", "/opt/env", "2.10.0", "2.11.0"),
         ("conda", "openssl", "/opt/env", "3.5.0=h1_0", "3.5.0=h1_1"),
     ]
-    finish = new.layers[-1].size
-    assert (result["bytes_to_pull"], result["bytes_to_pull_classic"]) == (2500 + finish, 3300 + finish)
+    about = new.layers[-1].size
+    assert (result["bytes_to_pull"], result["bytes_to_pull_classic"]) == (2500 + about, 3300 + about)
     assert [layer["name"] for layer in result["layers"]] == ["torch", "about"]
 
     text = imagebuilder("diff", *names).stdout
     assert "changed  pip    torch    2.10.0 -> 2.11.0  in /opt/env" in text
-    assert "To pull: 2.5 kB of 6.3 kB (torch 2.5 kB, finish" in text
+    assert "To pull: 2.5 kB of 6.3 kB (torch 2.5 kB, about" in text
 
     def fetched(digest):
         return f'"GET /v2/{repository.reference.path}/blobs/{digest}' in private_registry.log
