@@ -67,7 +67,9 @@ def test_a_module_is_never_written_outside_its_folder(repository, tmp_path):
 
 
 def test_cells_build_side_by_side_and_one_may_fail(engine, write_matrix):
-    write_matrix(one={"pip": ["cowsay==6.1"]}, broken={"run": ["false"]}, two={"pip": ["cowsay==5.0"]})
+    write_matrix(
+        one={"pip": ["iniconfig==2.1.0"]}, broken={"run": ["false"]}, two={"pip": ["iniconfig==2.0.0"]}
+    )
     done = imagebuilder("build", "--all", "--jobs=3", "--no-test", "--json", "--cache-from=127.0.0.1:1/dead")
     images = {image["id"].partition("-")[0]: image["image"] for image in json.loads(done.stdout)["images"]}
     assert (done.returncode, images["broken"]) == (1, None), done.stderr
@@ -83,9 +85,9 @@ def test_cells_build_side_by_side_and_one_may_fail(engine, write_matrix):
 
 def test_a_requirement_that_only_the_built_wheel_has_fails_the_build(write_matrix):
     write_matrix(mine={"pip_sources": {"Sly_Package": "corp"}})
-    setup = (
-        "from setuptools import setup\nsetup(name='Sly_Package', version='1', install_requires=['cowsay'])"
-    )
+    # The variable is set only in the image's build, as a GPU's presence might be.
+    setup = "import os, setuptools\nsetuptools.setup(name='Sly_Package', version='1', install_requires=%s)"
+    setup %= "['cowsay'] * ('TORCH_CUDA_ARCH_LIST' in os.environ)"
     source = {"PKG-INFO": metadata("sly-package", "1", []), "setup.py": setup}
     with index(sdist("sly-package", "1", source)) as private:
         done = imagebuilder("build", "--no-test", f"--index=corp={private.url}", "--build-network=host")
@@ -94,13 +96,13 @@ def test_a_requirement_that_only_the_built_wheel_has_fails_the_build(write_matri
 
 
 def test_another_builder_builds_and_this_engine_gets_the_image(engine, write_matrix):
-    write_matrix(far={"pip": ["cowsay==6.1"]})
+    write_matrix(far={"pip": ["iniconfig==2.1.0"]})
     assert imagebuilder("build", "--builder=no-such-builder").returncode == 3
     with remote_builder(engine) as builder:
         image = built(f"--builder={builder}", "--build-network=host", "--no-test")
     (log,) = re.findall(r"Log: (.*)", image["progress"])
     assert f'"{builder}" instance using remote driver' in Path(log).read_text()
-    assert "cowsay" in engine.output("run", "--rm", image["image"], "pip", "list")
+    assert "iniconfig" in engine.output("run", "--rm", image["image"], "pip", "list")
     engine.output("rmi", image["image"])
 
 
@@ -108,10 +110,10 @@ def test_another_builder_builds_and_this_engine_gets_the_image(engine, write_mat
 @pytest.mark.parametrize("kind", ["folder", "repository"])
 def test_an_empty_engine_finds_the_layers_again(engine, vendor, write_matrix, kind, tmp_path_factory):
     place = "./cache, shared" if kind == "folder" else f"{vendor}/shared"
-    write_matrix(first={"pip": ["cowsay==6.1"]})
+    write_matrix(first={"pip": ["iniconfig==2.1.0"]})
     first = built(f"--cache-to={place}", "--no-test")
 
-    write_matrix(second={"pip": ["cowsay==5.0"]})
+    write_matrix(second={"pip": ["iniconfig==2.0.0"]})
     folder = tmp_path_factory.mktemp("engine")
     subprocess.run([BUILT_IN / "scripts/start-engine", folder, folder / "socket"], check=True)
     try:
