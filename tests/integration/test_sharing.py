@@ -117,7 +117,7 @@ def test_an_empty_engine_finds_the_layers_again(engine, vendor, write_matrix, ki
     folder = tmp_path_factory.mktemp("engine")
     subprocess.run([BUILT_IN / "scripts/start-engine", folder, folder / "socket"], check=True)
     try:
-        second = built(f"--cache-from={place}", DOCKER_HOST=f"unix://{folder}/socket")
+        second = built("--stack=second", f"--cache-from={place}", DOCKER_HOST=f"unix://{folder}/socket")
     finally:
         os.kill(int((folder / "dockerd.pid").read_text()), signal.SIGTERM)
     ran = set(re.findall(r"done +(\S+)", second["progress"]))
