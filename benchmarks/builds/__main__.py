@@ -13,7 +13,6 @@ from benchmarks.builds.commands import commands
 PARTS = {
     part.__name__: part
     for part in (
-        scenarios.together,
         scenarios.conventional,
         scenarios.tuned,
         scenarios.nvidia,
@@ -22,6 +21,7 @@ PARTS = {
         scenarios.pulls,
         commands,
         scenarios.tuned_full,
+        scenarios.together,
     )
 }
 

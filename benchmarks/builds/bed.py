@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,16 +35,25 @@ class Bed:
         return Repository.open(f"{self.address}/{path}", load_settings())
 
     def start_cold(self, base=None):
-        """Leaves the engine with that base and nothing else, and imagebuilder with no cache."""
-        kept = base and f"{self.address}/{base}"
-        names = set(self.engine.output("images", "--format={{.Repository}}:{{.Tag}}").split())
-        self.engine.call("rmi", "--force", *(names - {kept}))
-        self.engine.output("image", "prune", "--force")
-        self.engine.output("builder", "prune", "--all", "--force")
+        """Starts an engine that holds that base and nothing else, and leaves imagebuilder no cache."""
+        self.remove_engine()
         for folder in (cache_folder(), state_folder()):
             shutil.rmtree(folder, ignore_errors=True)
-        if kept:
-            self.engine.output("pull", "--quiet", kept)
+        engine = self.folder / "engine"
+        subprocess.run([BUILT_IN / "scripts/start-engine", engine, engine / "docker.sock"], check=True)
+        if base:
+            self.engine.output("pull", "--quiet", f"{self.address}/{base}")
+
+    def remove_engine(self):
+        pid_file, data = self.folder / "engine/dockerd.pid", self.folder / "engine/data"
+        if pid_file.exists() and not self.engine.call("info").returncode:
+            os.kill(int(pid_file.read_text()), signal.SIGTERM)
+            while pid_file.exists():
+                time.sleep(0.2)
+        # Side by side, which is several times quicker than the engine's own pruning.
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(lambda path: subprocess.run(["rm", "-rf", path]), data.glob("*/*/*/snapshots/*")))
+        shutil.rmtree(data, ignore_errors=True)
 
     def push(self, name, path, tag):
         """Returns the image's layers as digest -> bytes."""
@@ -100,15 +110,12 @@ def own_bed(folder):
             IMAGEBUILDER_BUILD_NETWORK="host",
         )
         _forget_local_os()
-        start = [BUILT_IN / "scripts/start-engine", folder / "engine", folder / "engine/docker.sock"]
-        subprocess.run(start, check=True)
+        bed = Bed(folder, registry.address, Engine())
         try:
-            bed = Bed(folder, registry.address, Engine())
             _make_bases(bed)
             yield bed
-            bed.start_cold()
         finally:
-            os.kill(int((folder / "engine/dockerd.pid").read_text()), signal.SIGTERM)
+            bed.remove_engine()
 
 
 def _forget_local_os():
@@ -120,6 +127,7 @@ def _make_bases(bed):
     path, _, tag = DEVEL.partition(":")
     if not bed.repository(path).head_manifest(tag):
         print("Making the stand-in bases", flush=True)
+        bed.start_cold()
         make_local_os(bed.engine, Site(load_settings()))
         push(bed.engine, LOCAL_OS_IMAGE, f"{bed.address}/{PLAIN_OS}")
         push_cuda(bed.engine, bed.address, libraries=True, compression="gzip")  # as NVIDIA publishes
