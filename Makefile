@@ -1,7 +1,7 @@
 BIN := .venv/bin
 SHELL_SCRIPTS = $(shell grep -rlE '^\#( shellcheck shell=|!.*\b(ba)?sh$$)' .ci dockerfiles scripts tests)
 
-.PHONY: image test test-full bench lint locks machine
+.PHONY: image test test-podman test-full bench lint locks machine
 
 image: machine  ## set this machine up, then build and test llm-train
 	$(BIN)/imagebuilder setup
@@ -9,6 +9,9 @@ image: machine  ## set this machine up, then build and test llm-train
 
 test: lint machine  ## unit tests, and integration tests on one small real image
 	$(BIN)/pytest --durations=10
+
+test-podman: machine  ## the same integration tests with Podman as the engine
+	IMAGEBUILDER_ENGINE=podman $(BIN)/pytest tests/integration --durations=10
 
 test-full: machine  ## full-size builds on every kind of base, and the slower fault tests
 	$(BIN)/pytest -m full --durations=10

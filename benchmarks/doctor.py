@@ -9,9 +9,11 @@ import time
 from pathlib import Path
 
 from imagebuilder.cluster.background import wait_until_started
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.choice import open_engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.inimage.entrypoint.settings import KEYS
 from imagebuilder.keys import make_keys
+from imagebuilder.spec.settings import load_settings
 
 CLUSTER = ("--hostfile=/tmp/hostfile", "--no-allreduce", "--timeout=240")
 
@@ -23,7 +25,7 @@ def seconds(engine: Engine, container: str, *options: str) -> float:
 
 
 if __name__ == "__main__":
-    engine = Engine()
+    engine = open_engine(load_settings())
     with tempfile.TemporaryDirectory() as folder:
         make_keys(Path(folder))
         flags = ["--network=none", "--shm-size=1g", f"--volume={folder}:{KEYS}:ro"]

@@ -9,9 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.choice import open_engine
 from imagebuilder.inimage.entrypoint.settings import KEYS
 from imagebuilder.keys import make_keys
+from imagebuilder.spec.settings import load_settings
 
 ROUNDS = 11
 
@@ -20,7 +21,7 @@ def median_seconds(*arguments: str) -> float:
     times = []
     for _ in range(ROUNDS):
         started = time.perf_counter()
-        Engine().output("run", "--rm", "--network=none", *arguments)
+        open_engine(load_settings()).output("run", "--rm", "--network=none", *arguments)
         times.append(time.perf_counter() - started)
     return statistics.median(times)
 

@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.docker import Docker
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE, make_local_os
 from imagebuilder.engine.push import push
 from imagebuilder.lock.site import Site
@@ -108,9 +109,10 @@ def own_bed(folder):
             DOCKER_CONFIG=str(registry.docker_config),
             IMAGEBUILDER_REGISTRY_MIRROR=registry.address,
             IMAGEBUILDER_BUILD_NETWORK="host",
+            IMAGEBUILDER_ENGINE="docker",
         )
         _forget_local_os()
-        bed = Bed(folder, registry.address, Engine())
+        bed = Bed(folder, registry.address, Docker())
         try:
             _make_bases(bed)
             yield bed

@@ -64,7 +64,9 @@ def slim(bed, figures):
         figures["slim bump layers"] = bed.push(copy, "bench/slim", "bumped")
 
     base = f"{bed.address}/{PLAIN_OS}"  # only the engine's copy changes
-    bed.engine.output("build", "-q", "--tag", base, "-", stdin=f"FROM {base}\nRUN date >/etc/updated\n")
+    bed.engine.output(
+        "build", "-q", "--network=none", "--tag", base, "-", stdin=f"FROM {base}\nRUN date >/etc/updated\n"
+    )
     _build(bed, figures, "slim new base", first)
     figures["slim new base stages"] = _stage_digests(bed, name)
 

@@ -5,7 +5,8 @@ import click
 
 from imagebuilder.cluster.mounts import parse_mount
 from imagebuilder.cluster.run import RunRequest
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.choice import open_engine
+from imagebuilder.spec.settings import load_settings
 from imagebuilder.verify.doctor import run_doctor
 
 PORT = click.IntRange(1, 65535)
@@ -53,4 +54,4 @@ def command(
         if value not in (None, False)
     ]
     request = RunRequest(image, arguments, list(map(parse_mount, mounts)), keys, ssh_port, env, network)
-    sys.exit(run_doctor(Engine(), request, hostfile, checkpoint_dir))
+    sys.exit(run_doctor(open_engine(load_settings()), request, hostfile, checkpoint_dir))

@@ -1,11 +1,16 @@
 """The `imagebuilder` command. Each subcommand is imported only when it runs, which keeps start-up short."""
 
+import signal
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
-from imagebuilder.errors import Failure
+from imagebuilder.errors import Failure, machine_failure
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # imagebuilder/cli/NAME.py defines `command`.
 COMMANDS = {
@@ -26,8 +31,11 @@ COMMANDS = {
     "catalog": "Write a static site and a JSON index of published images.",
     "run": "Start an image with the right flags for this node.",
     "keygen": "Make a cluster's SSH key folder.",
+    "export": "Write an image as a file for Apptainer or enroot.",
+    "job": "Write a training job for Slurm or Kubernetes.",
     "doctor": "Say whether this node or cluster is ready to train.",
     "explain": "Name the first cause of a failure in a training log.",
+    "clean": "Remove the images, caches and leftovers that imagebuilder made.",
 }
 
 
@@ -45,9 +53,26 @@ class LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except Failure as failure:
+        except BrokenPipeError:
+            raise
+        except (Failure, OSError) as error:
+            failure = machine_failure(error) if isinstance(error, OSError) else error
             click.echo(f"error: {failure}", err=True)
             sys.exit(failure.exit_status)
+        except KeyboardInterrupt as interrupt:
+            click.echo("\nInterrupted. Run the command again to go on; finished work is kept.", err=True)
+            sys.exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=text) for name, text in COMMANDS.items()]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [item for item in names if item.value.startswith(incomplete)] + options
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -57,3 +82,4 @@ def main() -> None:
 
     Example: imagebuilder build --stack llm-train
     """
+    signal.signal(signal.SIGTERM, _interrupt)

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from imagebuilder.cluster.background import start_in_background
-from imagebuilder.cluster.flags import ACCELERATOR_FLAGS
+from imagebuilder.cluster.flags import ACCELERATORS
 from imagebuilder.cluster.mounts import parse_mount
 from imagebuilder.cluster.pull import pull_if_missing
 from imagebuilder.cluster.run import RunRequest, run_command
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.choice import open_engine
 from imagebuilder.spec.settings import load_settings
 
 
@@ -33,7 +33,7 @@ from imagebuilder.spec.settings import load_settings
 @click.option("--detach", "-d", is_flag=True, help="Run in the background; with no command, just wait there.")
 @click.option(
     "--accelerator",
-    type=click.Choice(["auto", *ACCELERATOR_FLAGS]),
+    type=click.Choice(["auto", *ACCELERATORS]),
     default="auto",
     help="auto: the image's kind, if the engine has it.",
 )
@@ -46,7 +46,7 @@ def command(mounts: tuple[str, ...], only_print: bool, **options: Any) -> None:
     """
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     request = RunRequest(mounts=[parse_mount(text) for text in mounts], terminal=terminal, **options)
-    engine = Engine(load_settings().engine)
+    engine = open_engine(load_settings())
     if not only_print:
         pull_if_missing(engine, request.image)
     run = run_command(engine, request)

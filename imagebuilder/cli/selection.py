@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from imagebuilder.paths import BUILT_IN
 from imagebuilder.pipeline.cells import Selection
 from imagebuilder.spec.gpus import capabilities
 from imagebuilder.spec.versions import version
@@ -23,6 +24,13 @@ _VERSIONS = {
     "cpu_baseline": "Oldest CPU that the ops run on, such as x86-64-v3.",
 }
 
+
+def _stack_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    folders = (BUILT_IN, Path(context.params.get("matrix") or "matrix.yaml").parent)
+    names = {path.stem for folder in folders for path in folder.glob("stacks/*.y*ml")}
+    return sorted(name for name in names if name.startswith(start))
+
+
 matrix_option = click.option(
     "--matrix",
     type=click.Path(path_type=Path),
@@ -34,7 +42,7 @@ gpu_option = click.option(
 )
 _OPTIONS = [
     matrix_option,
-    click.option("--stack", metavar="NAME", help="A stack, such as llm-train."),
+    click.option("--stack", metavar="NAME", shell_complete=_stack_names, help="A stack, such as llm-train."),
     click.option("--cell", metavar="ID", help="Exactly one cell, by the id that `list` prints."),
     click.option("--all", "all_cells", is_flag=True, help="Every cell that matches, not only the default."),
     *(

@@ -10,6 +10,7 @@ import click
 from imagebuilder.errors import BadInput
 
 FLAGS: dict[str, dict[str, Any]] = {
+    "engine": {"type": click.Choice(["docker", "podman"]), "help": "Default: the one that is installed."},
     "base": {"type": click.Choice(["nvidia", "slim"]), "help": "nvidia/cuda devel, or a plain OS plus nvcc."},
     "builder": {"metavar": "NAME", "help": "Build on this remote or Kubernetes buildx builder."},
     "build_network": {"type": click.Choice(["default", "host"]), "help": "The network of build steps."},
@@ -50,7 +51,7 @@ def site_options(*, shown: bool = False) -> Callable[[Callable[..., None]], Call
         )(with_flags)
         for name, option in reversed(FLAGS.items()):
             flag = "--" + name.replace("_", "-")
-            hidden = not shown and name not in ("base", "builder")
+            hidden = not shown and name not in ("engine", "base", "builder")
             decorated = click.option(flag, hidden=hidden, **option)(decorated)
         return decorated
 

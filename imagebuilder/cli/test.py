@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from imagebuilder.cli.report import print_checks, print_progress
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.choice import open_engine
 from imagebuilder.inimage.checks.result import as_document, count
+from imagebuilder.spec.settings import load_settings
 from imagebuilder.verify.junit import junit_xml, prepare_junit_file
 from imagebuilder.verify.nodes import run_node_checks
 from imagebuilder.verify.smoke import run_checks
@@ -57,7 +58,6 @@ def command(
     recorder = None
     if record:
         from imagebuilder.release.recording import Recorder  # slow to import
-        from imagebuilder.spec.settings import load_settings
 
         recorder = Recorder(image, load_settings())
         image = recorder.image.reference  # by digest, whatever this engine holds under the tag
@@ -68,7 +68,7 @@ def command(
         results = list(given.checks)
         place = given.model_dump(mode="json", include={"at", "identity", "devices"})
     else:
-        engine = Engine()
+        engine = open_engine(load_settings())
         results = run_checks(
             engine,
             image,

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.errors import Failure, NotReady, Refused
 from imagebuilder.inimage.entrypoint.server import START_SECONDS
 

@@ -5,11 +5,14 @@ import io
 import os
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from imagebuilder.errors import BadInput
+from imagebuilder.inimage.entrypoint.settings import KEYS
 
+WORKSPACE = "/workspace"
 # The last ":/" divides, so a source may have colons in its name.
 MOUNT = re.compile(r"(?P<source>.+):(?P<target>/[^:]*)(?::(?P<mode>ro|rw))?", re.DOTALL)
 
@@ -29,7 +32,8 @@ class Mount:
         return "--mount=" + record.getvalue().removesuffix("\r\n")
 
 
-def parse_mount(text: str) -> Mount:
+def parse_mount(text: str, *, here: bool = True) -> Mount:
+    """Unless it is `here`, the source is on other machines and cannot be looked for."""
     parts = MOUNT.fullmatch(text)
     if not parts or not posixpath.normpath(parts["target"]).strip("/"):
         raise BadInput(
@@ -37,6 +41,18 @@ def parse_mount(text: str) -> Mount:
             "DST is an absolute path below /, as in --mount ./data:/data.",
         )
     source = Path(os.path.expanduser(parts["source"]))  # noqa: PTH111 (pathlib's raises for ~unknown)
-    if not os.access(source, os.F_OK):
+    if here and not os.access(source, os.F_OK):
         raise BadInput(f"--mount {text}: cannot find {source}.", "Create it, or correct the path.")
     return Mount(source, posixpath.normpath(parts["target"]), parts["mode"] == "ro")
+
+
+def with_workspace_and_keys(mounts: Sequence[Mount], keys: Path | None) -> list[Mount]:
+    is_replaced = any(mount.target == WORKSPACE for mount in mounts)
+    workspace = [] if is_replaced else [Mount(Path.cwd(), WORKSPACE)]
+    return [*workspace, *mounts, *([Mount(keys, str(KEYS), read_only=True)] if keys else [])]
+
+
+def require_distinct_targets(mounts: Sequence[Mount]) -> None:
+    targets = [mount.target for mount in mounts]
+    if repeated := [target for target in targets if targets.count(target) > 1]:
+        raise BadInput(f"Two mounts end at {repeated[0]}.", "Give each a place of its own.")

@@ -4,19 +4,25 @@ import re
 import subprocess
 import sys
 
-from imagebuilder.engine.docker import Engine, Image
+from imagebuilder.cluster.names import is_local_name
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Image
 from imagebuilder.errors import BadInput, NotReady
 
 WRONG_NAME = re.compile(r"not found|manifest unknown|does not exist|invalid reference|denied", re.IGNORECASE)
 
 
 def pull_if_missing(engine: Engine, reference: str) -> Image:
-    _ = engine.info  # or a dead engine would look like a missing image
     if image := engine.image(reference):
         return image
+    if is_local_name(reference):  # on Docker Hub it would be a stranger's
+        raise BadInput(
+            f"The engine has no image {reference}.",
+            f"Build it, or compare the name with `{engine.program} images`.",
+        )
     print(f"Pulling {reference}", file=sys.stderr, flush=True)
     done = subprocess.run(
-        [engine.program, "pull", "--", reference],
+        [engine.program, "pull", *engine.remote(reference)],
         stdout=sys.__stderr__,  # its progress, since a pull takes minutes
         stderr=subprocess.PIPE,
         encoding="utf-8",

@@ -1,17 +1,15 @@
-"""The whole `docker run` command for working in an image on this node."""
+"""The engine's whole `run` command for working in an image on this node."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from imagebuilder.cluster.flags import caller_flags, find_devices, has_default_bridge
-from imagebuilder.cluster.mounts import Mount
-from imagebuilder.engine.docker import Engine
+from imagebuilder.cluster.flags import caller_flags, find_devices
+from imagebuilder.cluster.mounts import WORKSPACE, Mount, require_distinct_targets, with_workspace_and_keys
+from imagebuilder.engine.client import Engine
 from imagebuilder.errors import BadInput
-from imagebuilder.inimage.entrypoint.settings import KEYS, PORT_VARIABLE
+from imagebuilder.inimage.entrypoint.settings import PORT_VARIABLE
 from imagebuilder.keys import require_keys
-
-WORKSPACE = "/workspace"
 
 
 @dataclass(frozen=True)
@@ -36,15 +34,10 @@ class RunRequest:
             raise BadInput(
                 f"--env {nameless[0]} has no name.", "Give NAME=VALUE, or NAME for your own value."
             )
-        targets = [mount.target for mount in self.all_mounts()]
-        if repeated := [target for target in targets if targets.count(target) > 1]:
-            raise BadInput(f"Two mounts end at {repeated[0]}.", "Give each a place of its own.")
+        require_distinct_targets(self.all_mounts())
 
     def all_mounts(self) -> list[Mount]:
-        is_replaced = any(mount.target == WORKSPACE for mount in self.mounts)
-        workspace = [] if is_replaced else [Mount(Path.cwd(), WORKSPACE)]
-        keys = [Mount(self.keys, str(KEYS), read_only=True)] if self.keys else []
-        return [*workspace, *self.mounts, *keys]
+        return with_workspace_and_keys(self.mounts, self.keys)
 
 
 @dataclass(frozen=True)
@@ -58,11 +51,10 @@ def run_command(engine: Engine, request: RunRequest) -> RunCommand:
     flags = [*(mount.flag for mount in request.all_mounts()), f"--workdir={WORKSPACE}"]
     port = [f"{PORT_VARIABLE}={request.ssh_port}"] if request.ssh_port else []
     flags += [f"--env={entry}" for entry in (*request.env, *port)]
-    engine.info  # noqa: B018 (raises if the engine does not answer)
     image = engine.image(request.image)
     devices = find_devices(engine, image, request.accelerator)
     # Ranks talk on random ports, and Gaudi's scale-out ports belong to the host.
-    needs_host = request.keys or devices.accelerator == "gaudi" or not has_default_bridge(engine)
+    needs_host = request.keys or devices.accelerator == "gaudi" or not engine.has_default_bridge()
     if network := request.network or ("host" if needs_host else None):
         flags.append(f"--network={network}")
     if request.name:

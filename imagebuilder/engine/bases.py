@@ -5,7 +5,8 @@ import re
 import subprocess
 from dataclasses import asdict, dataclass
 
-from imagebuilder.engine.docker import Engine, Image
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Image
 from imagebuilder.errors import BadInput
 from imagebuilder.files import write_atomically
 from imagebuilder.paths import cache_folder
@@ -42,14 +43,9 @@ def through_mirror(reference: str, settings: Settings) -> str:
 def why_unreachable(engine: Engine, reference: str) -> str:
     """Empty if the registry has the image. A pull would wait for minutes on one that does not answer."""
     try:
-        done = engine.call("buildx", "imagetools", "inspect", "--raw", reference, timeout=REGISTRY_SECONDS)
+        return engine.registry_error(reference, REGISTRY_SECONDS)
     except subprocess.TimeoutExpired:
         return f"no answer in {REGISTRY_SECONDS} s"
-    return done.stderr.strip().removeprefix("ERROR: ") if done.returncode else ""
-
-
-def digest_of(image: Image) -> str:
-    return image.repo_digests[0].rpartition("@")[2] if image.repo_digests else image.id
 
 
 def contents_of(engine: Engine, reference: str, image: Image) -> Contents:
@@ -58,6 +54,7 @@ def contents_of(engine: Engine, reference: str, image: Image) -> Contents:
         return Contents(**json.loads(remembered.read_bytes()))
     done = engine.call("run", "--rm", "--network=none", "--entrypoint=sh", reference, "-c", PROBE)
     if done.returncode:
+        engine.require_answer()
         raise BadInput(
             f"The base image {reference} does not run a shell here: {done.stderr.strip()}",
             "Use an x86-64 image that is built on Debian or Ubuntu.",

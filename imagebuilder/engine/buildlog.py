@@ -1,12 +1,15 @@
-"""Follows BuildKit's plain progress output, step by step."""
+"""Follows an engine's build output, step by step."""
 
 import re
+import time
+from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal
 
-LINE = re.compile(r"#(\d+) (.*)")
-STAGE = re.compile(r"\[([\w.-]+) +\d+/\d+\] (\w+)")
+BUILDKIT_LINE = re.compile(r"#(\d+) (.*)")
+BUILDKIT_STAGE = re.compile(r"\[([\w.-]+) +\d+/\d+\] (\w+)")
+BUILDAH_STEP = re.compile(r"(?:\[\d+/\d+\] )?STEP \d+/\d+: (\w+) (.*)")
 TELLING = re.compile(r"\berror\b|^E: |FAILED|fatal|Killed|No space left|×|╰─▶|cause:|curl: \(", re.IGNORECASE)  # noqa: RUF001
 SHOWN_LINES = 12
 SHOWN_WIDTH = 300
@@ -14,7 +17,7 @@ SHOWN_WIDTH = 300
 
 @dataclass
 class Step:
-    stage: str  # empty for BuildKit's own housekeeping
+    stage: str  # empty for the engine's own housekeeping
     title: str
     state: Literal["running", "done", "cached", "failed", "cancelled"] = "running"
     seconds: float = 0
@@ -26,15 +29,33 @@ class Step:
     def last_line(self) -> str:
         return self.latest[-1] if self.latest else ""
 
+    def add_output(self, line: str) -> None:
+        self.latest.append(line[:SHOWN_WIDTH])
+        if len(self.telling) < SHOWN_LINES and TELLING.search(self.last_line):
+            self.telling.append(self.last_line)
 
-class BuildLog:
+
+class BuildLog(ABC):
     def __init__(self) -> None:
         self.steps: dict[str, Step] = {}
-        self.outside_steps: deque[str] = deque(maxlen=SHOWN_LINES)
+        self.outside_steps: deque[str] = deque(maxlen=3)
 
+    @abstractmethod
     def read(self, line: str) -> Step | None:
         """Returns the step that this line is about."""
-        if not (match := LINE.match(line)):
+
+    def failure(self) -> tuple[str, list[str], str]:
+        """The stage that failed, its first errors and last words, and what the engine made of it."""
+        step = next((step for step in self.steps.values() if step.state == "failed"), None)
+        if step is None:
+            return "", list(self.outside_steps), ""
+        earlier = [line for line in step.telling if line not in step.latest]
+        return step.stage, [*earlier, *(["..."] if earlier else []), *step.latest], step.error
+
+
+class BuildKitLog(BuildLog):
+    def read(self, line: str) -> Step | None:
+        if not (match := BUILDKIT_LINE.match(line)):
             self.outside_steps.extend([line] if line.strip() else [])
             return None
         number, text = match.groups()
@@ -50,19 +71,37 @@ class BuildLog:
             step.state = "cancelled" if "context canceled" in text or "Canceled" in text else "failed"
             step.error = text.removeprefix("ERROR: ")
         elif text not in ("...", step.title):
-            output = re.sub(r"^\d+\.\d+ ", "", text)[:SHOWN_WIDTH]
-            step.latest.append(output)
-            if len(step.telling) < SHOWN_LINES and TELLING.search(output):
-                step.telling.append(output)
+            step.add_output(re.sub(r"^\d+\.\d+ ", "", text))
         return step
 
-    def failure(self) -> tuple[str, list[str]]:
-        """The stage that failed and the lines that say why: its first errors, then its last words."""
-        step = next((step for step in self.steps.values() if step.state == "failed"), None)
-        if step is None:
-            return "", list(self.outside_steps)[-3:]
-        earlier = [line for line in step.telling if line not in step.latest]
-        return step.stage, [*earlier, *(["..."] if earlier else []), *step.latest] or [step.error]
+
+class BuildahLog(BuildLog):
+    """Steps run one at a time, so each line belongs to the latest."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stage, self.step, self.started = "", Step("", "", "done"), 0.0
+
+    def read(self, line: str) -> Step | None:
+        step = self.step
+        if match := BUILDAH_STEP.match(line):
+            self.stage = match[2].split()[-1] if match[1] == "FROM" else self.stage
+            self.step, self.started = Step(self.stage if match[1] == "RUN" else "", line), time.monotonic()
+            self.steps[str(len(self.steps))] = self.step
+            return self.step
+        if step.state != "running":
+            self.outside_steps.extend([line] if line.strip() else [])
+            return None
+        if line.startswith("--> Using cache"):
+            step.state = "cached"
+        elif re.fullmatch(r"--> [0-9a-f]{12}", line):
+            step.state, step.seconds = "done", time.monotonic() - self.started
+        elif re.match(r"Error: (building|committing) .*STEP ", line, re.IGNORECASE):
+            step.state, step.error = "failed", line.removeprefix("Error: ")
+        else:
+            self.outside_steps.append(line)
+            step.add_output(line)
+        return step
 
 
 def _stage_of(title: str) -> str:
@@ -70,5 +109,5 @@ def _stage_of(title: str) -> str:
         return "export"
     if title.startswith("exporting cache"):
         return "cache"
-    match = STAGE.match(title)
+    match = BUILDKIT_STAGE.match(title)
     return match[1] if match and match[2] == "RUN" else ""

@@ -78,10 +78,20 @@ def export_options(cache: Cache, key: CacheKey, compression: str) -> str:
     return f"{cache.layer_destination(key)},compression={compression},oci-mediatypes=true,image-manifest=true"
 
 
+def sound_modules(folder: Path) -> dict[str, Path]:
+    """Those that still end in their own checksum, as dockerfiles/build/compile/store.py wrote them."""
+
+    def is_sound(sealed: bytes) -> bool:
+        return sealed.endswith(hashlib.sha256(sealed[:-64]).hexdigest().encode())
+
+    return {path.name: path for path in sorted(folder.glob("*.so")) if is_sound(path.read_bytes())}
+
+
 def copy_new_modules(source: Path, destination: Path) -> None:
-    for module in source.glob("*.so"):
-        if not (destination / module.name).exists():
-            write_atomically(destination / module.name, module.read_bytes(), 0o755)
+    present = sound_modules(destination)
+    for name, module in sound_modules(source).items():
+        if name not in present:
+            write_atomically(destination / name, module.read_bytes(), 0o755)
 
 
 @dataclass(frozen=True)
@@ -118,7 +128,8 @@ class RegistryCache:
         def fetch(name: str, blob: Descriptor) -> None:
             write_atomically(folder / name, self.repository.get_blob(blob.digest), 0o755)
 
-        missing = {name: blob for name, blob in self._modules(key).items() if not (folder / name).exists()}
+        present = sound_modules(folder)
+        missing = {name: blob for name, blob in self._modules(key).items() if name not in present}
         with ThreadPoolExecutor(TRANSFERS) as pool:
             list(pool.map(fetch, missing, missing.values()))
 
@@ -127,7 +138,7 @@ class RegistryCache:
         known = self._modules(key)
         new = [
             replace(self.repository.put_blob(module.read_bytes()), annotations={TITLE: module.name})
-            for module in sorted(folder.glob("*.so"))
+            for module in sound_modules(folder).values()
             if module.name not in known
         ]
         if new:

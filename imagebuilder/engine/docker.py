@@ -1,116 +1,132 @@
-"""A container engine, driven through its command line so that contexts and credentials work as usual."""
+"""Docker, which builds with BuildKit through buildx."""
 
-import json
-import secrets
+import re
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from imagebuilder.errors import NotReady
+from imagebuilder.engine.buildkit_cache import own_records
+from imagebuilder.engine.buildlog import BuildKitLog, BuildLog
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Build, Facts
+from imagebuilder.errors import BadInput, NotReady
 
-OWNER_LABEL = "imagebuilder.temporary=true"
-ANSWER_SECONDS = 10
+OLDEST_DOCKER = 23  # the first whose own Dockerfile parser knows COPY --link and named contexts
+BOOT_SECONDS = 180  # a Kubernetes builder may have to start its pods
+RECORDS_AT_ONCE = 2000  # one argument holds their ids
+CLASSIC_STORE = (
+    "classic image store. The containerd store would push zstd in place of gzip, pull only the layers that "
+    "changed, and share layers through --cache-to"
+)
 
 
 @dataclass(frozen=True)
-class Image:
-    id: str
-    size: int
-    labels: Mapping[str, str]
-    env: Mapping[str, str]
-    repo_digests: tuple[str, ...]
-    user: str
-
-
-@dataclass(frozen=True)
-class Engine:
+class Docker(Engine):
     program: str = "docker"
+    gpu_flag = "--gpus=all"
 
-    def call(
-        self, *arguments: str, stdin: str = "", timeout: float | None = None
-    ) -> subprocess.CompletedProcess[str]:
-        """Runs one engine command and leaves its exit status to the caller."""
-        try:
-            return subprocess.run(
-                [self.program, *arguments],
-                input=stdin,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=timeout,
-            )
-        except FileNotFoundError:
-            raise NotReady(
-                f"There is no container engine: `{self.program}` is not on PATH.",
-                "Install Docker 24 or newer with buildx. In a checkout, scripts/ensure-engine does that.",
-            ) from None
-
-    def output(self, *arguments: str, stdin: str = "") -> str:
-        """Runs one engine command that has to succeed."""
-        done = self.call(*arguments, stdin=stdin)
-        if done.returncode:
-            raise NotReady(
-                f"`{self.program} {arguments[0]}` failed: {done.stderr.strip()}",
-                "Run `imagebuilder setup` to look at the engine.",
-            )
-        return done.stdout.strip()
-
-    @cached_property
-    def info(self) -> dict[str, Any]:
-        """What the engine says about itself. Raises NotReady within seconds if it does not answer."""
-        try:
-            done = self.call("info", "--format", "{{json .}}", timeout=ANSWER_SECONDS)
-            info: dict[str, Any] = json.loads(done.stdout or "{}")
-            reason = " ".join(info.get("ServerErrors") or [done.stderr.strip()])
-        except subprocess.TimeoutExpired:
-            info, reason = {}, f"no answer in {ANSWER_SECONDS} s"
-        if not info.get("ServerVersion"):
-            raise NotReady(
-                f"No container engine answers: {reason}",
-                "Start Docker or correct DOCKER_HOST. In a checkout, scripts/ensure-engine starts one.",
-            )
-        return info
-
-    def image(self, reference: str) -> Image | None:
-        """The image if the engine holds it. Never pulls."""
-        done = self.call("image", "inspect", "--", reference)
-        if done.returncode:
+    def read_facts(self, info: dict[str, Any]) -> Facts | None:
+        if not (version := info.get("ServerVersion")):
             return None
-        found = json.loads(done.stdout)[0]
-        config = found.get("Config") or {}
-        return Image(
-            id=found["Id"],
-            size=found["Size"],
-            labels=config.get("Labels") or {},
-            env={name: value for name, _, value in (e.partition("=") for e in config.get("Env") or [])},
-            repo_digests=tuple(found.get("RepoDigests") or ()),
-            user=config.get("User") or "",
+        containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
+        return Facts(
+            title=f"Docker {version} with the {'containerd image store' if containerd else CLASSIC_STORE}",
+            version=version,
+            store=Path(info["DockerRootDir"]),
+            memory=info["MemTotal"],
+            rootless=any("name=rootless" in option for option in info.get("SecurityOptions") or ()),
+            runtimes=tuple(info.get("Runtimes") or ()),
+            has_containerd_store=containerd,
+            info=info,
         )
 
-    @contextmanager
-    def container(self, image: str, command: Sequence[str], flags: Sequence[str] = ()) -> Iterator[str]:
-        """Starts a container in the background, yields its name, and removes it whatever happens."""
-        name = _temporary_name()
-        try:
-            self.output(
-                "run", "--detach", "--name", name, "--label", OWNER_LABEL, *flags, "--", image, *command
+    @property
+    def own_builder(self) -> str:
+        """Never the one that `buildx use` chose: it would not see the engine's base images."""
+        return str(self.facts.info["ClientInfo"]["Context"])
+
+    def require_builder(self, name: str | None = None) -> None:
+        major = self.facts.version.split(".")[0]
+        if major.isdigit() and int(major) < OLDEST_DOCKER:
+            raise NotReady(
+                f"Docker {self.facts.version} is too old to link layers.",
+                f"Install Docker {OLDEST_DOCKER} or newer, or run `imagebuilder setup --engine podman`.",
             )
-            yield name
-        finally:
-            self.call("rm", "--force", "--volumes", name)
+        if not any(each["Name"] == "buildx" for each in self.facts.info["ClientInfo"].get("Plugins") or []):
+            raise NotReady(
+                "Docker has no buildx plugin.", "Install the package docker-buildx or docker-buildx-plugin."
+            )
+        if name:
+            self._require_named_builder(name)
 
-    @contextmanager
-    def private_network(self) -> Iterator[str]:
-        name = _temporary_name()
+    def _require_named_builder(self, builder: str) -> None:
         try:
-            self.output("network", "create", "--internal", "--label", OWNER_LABEL, name)
-            yield name
-        finally:
-            self.call("network", "rm", name)
+            done = self.call("buildx", "inspect", "--bootstrap", "--", builder, timeout=BOOT_SECONDS)
+            reasons = re.findall(r"(?im)^error:\s*(.*)", done.stdout + done.stderr)
+        except subprocess.TimeoutExpired:
+            reasons = [f"no answer in {BOOT_SECONDS} s"]
+        if reasons or done.returncode:
+            raise NotReady(
+                f"The builder {builder} cannot be used: {' '.join(reasons) or done.stderr.strip()}",
+                "`docker buildx ls` shows the builders, and `docker buildx create` adds one.",
+            )
+        if re.search(r"(?m)^Driver:\s+docker$", done.stdout):
+            raise BadInput(
+                f"{builder} is a Docker engine's own builder.",
+                "Leave out --builder; DOCKER_CONTEXT or DOCKER_HOST chooses another engine.",
+            )
 
+    def has_default_bridge(self) -> bool:
+        return self.call("network", "inspect", "bridge").returncode == 0
 
-def _temporary_name() -> str:
-    return f"imagebuilder-{secrets.token_hex(6)}"
+    def build_flags(self, build: Build) -> list[str]:
+        return [
+            *("buildx", "build", "--progress=plain", "--provenance=false"),
+            f"--builder={build.builder or self.own_builder}",
+            f"--network={build.network}",
+            *([f'--secret=id=ca,"src={build.ca_bundle}"'] if build.ca_bundle else []),
+            *(f"--cache-from={cache}" for cache in build.cache_from),
+        ]
+
+    def image_output(self, build: Build, name: str, compression: str) -> list[str]:
+        if not self.facts.has_containerd_store:
+            return [f"--tag={name}", "--load"]
+        kind = "docker" if build.builder else "image,unpack=true"
+        return [f"--output=type={kind},name={name},oci-mediatypes=true,compression={compression}"]
+
+    def folder_output(self, folder: Path) -> list[str]:
+        return [f'--output=type=local,"dest={folder}"']
+
+    def new_build_log(self) -> BuildLog:
+        return BuildKitLog()
+
+    def build_cache_bytes(self) -> int:
+        total = re.search(r"Total:\s*([\d.]+)([GT])B", self.call("builder", "du").stdout)
+        return int(float(total[1]) * (10**12 if total[2] == "T" else 10**9)) if total else 0
+
+    def prune_own_build_cache(self) -> None:
+        builder = f"--builder={self.own_builder}"
+        records = sorted(own_records(self.output("buildx", "du", builder, "--verbose")))
+        for start in range(0, len(records), RECORDS_AT_ONCE):
+            chosen = "|".join(records[start : start + RECORDS_AT_ONCE])
+            self.output("buildx", "prune", builder, "--force", "--all", f"--filter=id=^({chosen})$")
+
+    def registry_error(self, reference: str, timeout: float) -> str:
+        done = self.call("buildx", "imagetools", "inspect", "--raw", reference, timeout=timeout)
+        return done.stderr.strip().removeprefix("ERROR: ") if done.returncode else ""
+
+    def pushed_compression(self, wanted: str) -> str:
+        return wanted if self.facts.has_containerd_store else "gzip"
+
+    def copy_for_push(self, name: str, copy: str, compression: str) -> None:
+        """BuildKit keeps a layer as it was first compressed unless forced; those that fit are not read."""
+        if not self.facts.has_containerd_store:
+            super().copy_for_push(name, copy, compression)
+            return
+        how = f"compression={compression},force-compression=true,oci-mediatypes=true,unpack=true"
+        self.output(
+            *("buildx", "build", "--quiet", "--provenance=false", "--platform=linux/amd64"),
+            *(f"--builder={self.own_builder}", f"--output=type=image,name={copy},{how}", "-"),
+            stdin=f"FROM {name}\n",
+        )

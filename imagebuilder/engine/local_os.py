@@ -3,11 +3,10 @@
 import os
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.errors import NotReady
+from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.network import site_network
 from imagebuilder.lock.site import Site, without_login
 
@@ -24,8 +23,8 @@ def make_local_os(engine: Engine, site: Site) -> None:
             "Making an OS image without a registry needs mmdebstrap.",
             "Install it (`apt-get install mmdebstrap debian-archive-keyring`), or pass --registry-mirror.",
         )
-    with site_network(site), tempfile.TemporaryDirectory(prefix="imagebuilder-") as folder:
-        archive = Path(folder, "os.tar")
+    with site_network(site), scratch_folder() as folder:
+        archive = folder / "os.tar"
         hooks = [FORGET_THIS_MACHINE]
         options, mirror = [], []
         if site.settings.apt_mirror:
@@ -49,4 +48,4 @@ def make_local_os(engine: Engine, site: Site) -> None:
                 "Check the network, or pass --apt-mirror URL.",
             )
         path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-        engine.output("import", "--platform=linux/amd64", f"--change={path}", str(archive), LOCAL_OS_IMAGE)
+        engine.output("import", f"--change={path}", str(archive), LOCAL_OS_IMAGE)

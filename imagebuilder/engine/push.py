@@ -1,55 +1,28 @@
 """Sends an image to a registry with all its layers compressed the same way."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from imagebuilder.engine.buildkit import has_containerd_store
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.errors import NotReady
+from imagebuilder.leftovers import undone_by
 
 
 @contextmanager
 def recompressed(engine: Engine, name: str, compression: str) -> Iterator[str]:
-    """Yields a passing name for the image as it will be pushed.
-
-    BuildKit keeps a layer as it was first compressed unless forced; layers already in this form are not read.
-    """
-    require_compression(engine, compression)
-    copy = f"imagebuilder/candidate:{secrets.token_hex(6)}"
-    try:
-        if has_containerd_store(engine):
-            how = f"compression={compression},force-compression=true,oci-mediatypes=true,unpack=true"
-            engine.output(
-                *("buildx", "build", "--quiet", "--provenance=false", "--platform=linux/amd64"),
-                f"--builder={engine.info['ClientInfo']['Context']}",
-                f"--output=type=image,name={copy},{how}",
-                "-",
-                stdin=f"FROM {name}\n",
-            )
-        else:
-            engine.output("tag", name, copy)
+    """Yields a passing name for the image as it will be pushed."""
+    with engine.passing_name() as copy:
+        engine.copy_for_push(name, copy, compression)
         yield copy
-    finally:
-        engine.call("rmi", copy)
 
 
-def push(engine: Engine, name: str, target: str) -> None:
-    engine.output("tag", name, target)
-    try:
-        done = engine.call("push", "--quiet", target)
-    finally:
-        engine.call("rmi", target)
+def push(engine: Engine, name: str, target: str, compression: str = "zstd") -> None:
+    with undone_by(engine.program, "rmi", target):
+        engine.output("tag", name, target)
+        done = engine.call("push", "--quiet", *engine.push_flags(compression), *engine.remote(target))
     if done.returncode:
+        engine.require_answer()
         raise NotReady(
             f"Pushing {target} failed: {done.stderr.strip()}",
             f"Look at the registry and at `{engine.program} login`, then run this again.",
-        )
-
-
-def require_compression(engine: Engine, compression: str) -> None:
-    if compression != "gzip" and not has_containerd_store(engine):
-        raise NotReady(
-            f"This engine's classic image store pushes only gzip, and the compression is {compression}.",
-            "Turn on Docker's containerd image store, or pass --compression gzip.",
         )

@@ -13,6 +13,8 @@ from rattler.networking import AuthenticationMiddleware, RetryMiddleware
 from rattler.package_streaming import download_and_extract
 
 from imagebuilder.errors import BadInput, NotReady, Refused
+from imagebuilder.files import write_atomically
+from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.lockfile import Pin
 from imagebuilder.lock.site import Site
 from imagebuilder.lock.upgrade import Upgrade
@@ -135,7 +137,9 @@ class CondaSolver:
             folder = cache_folder() / "conda-contents" / pin.sha256
             if not (folder / "info/paths.json").exists():
                 url = f"{self.site.conda_channel}/{pin.conda_path}"
-                await download_and_extract(self.client, url, folder, bytes.fromhex(pin.sha256))
+                with scratch_folder(folder.parent) as draft:
+                    await download_and_extract(self.client, url, draft, bytes.fromhex(pin.sha256))
+                    write_atomically(folder / "info/paths.json", (draft / "info/paths.json").read_bytes())
             return [
                 str(entry.relative_path) for entry in rattler.PathsJson.from_package_directory(folder).paths
             ]

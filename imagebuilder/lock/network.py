@@ -1,11 +1,10 @@
 """Gives uv, rattler, requests and git the site's CA, proxies and logins while a lock is resolved."""
 
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
+from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.site import Site
 
 
@@ -13,14 +12,14 @@ from imagebuilder.lock.site import Site
 def site_network(site: Site) -> Iterator[None]:
     """All four read these variables; rattler reads nothing else."""
     before = dict(os.environ)
-    with tempfile.TemporaryDirectory(prefix="imagebuilder-") as private:
+    with ExitStack() as stack:
         os.environ.update(site.proxies)
         if bundle := site.settings.ca_bundle:
             os.environ.update(
                 dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO"), bundle)
             )
         if site.netrc:
-            netrc = Path(private, ".netrc")
+            netrc = stack.enter_context(scratch_folder()) / ".netrc"
             netrc.write_text(site.netrc, encoding="utf-8")
             os.environ["NETRC"] = str(netrc)
         try:

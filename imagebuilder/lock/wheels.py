@@ -3,13 +3,11 @@
 import os
 import re
 import subprocess
-import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +16,8 @@ from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
 from uv import find_uv_bin
 
-from imagebuilder.errors import NotReady, Refused
+from imagebuilder.errors import FREE_SOME_DISK, NotReady, Refused
+from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.lockfile import Pin
 from imagebuilder.lock.site import PYPI, Site
 from imagebuilder.spec.packages import pip_name_of
@@ -27,7 +26,7 @@ NEWEST_GLIBC = 35  # Ubuntu 22.04's
 PROJECT = "this-cell"
 IMPATIENT = {"UV_NO_CACHE": "1", "UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": "10"}
 NETWORK_TROUBLE = re.compile(
-    r"error sending request|Failed to fetch|HTTP status|could not be queried|timed out"
+    r"error sending request|Failed to fetch|HTTP status|could not be queried|timed out|network timeout"
 )
 
 
@@ -97,9 +96,9 @@ class WheelResolver:
                 "uv": options | {"index": indexes, "sources": {n: {"index": a} for n, a in sources.items()}}
             },
         }
-        with tempfile.TemporaryDirectory(prefix="imagebuilder-") as folder:
-            Path(folder, "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
-            output = Path(folder, "pylock.toml")
+        with scratch_folder() as folder:
+            (folder / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
+            output = folder / "pylock.toml"
             kept = [{"name": pin.name, "version": pin.version} for pin in self.keep]
             output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "uv", "packages": kept}))
             target = [
@@ -109,7 +108,7 @@ class WheelResolver:
             done = subprocess.run(
                 [find_uv_bin(), "pip", "compile", "pyproject.toml", "-q", f"-o={output}", *target, *flags],
                 cwd=folder,
-                env={**_uv_environment(folder), **(IMPATIENT if self.impatient else {})},
+                env={**_uv_environment(str(folder)), **(IMPATIENT if self.impatient else {})},
                 capture_output=True,
                 encoding="utf-8",
             )
@@ -120,6 +119,8 @@ class WheelResolver:
 
     def _failure(self, output: str) -> NotReady | Refused:
         reason = self.site.redact(output.strip()).replace(PROJECT, "this cell")
+        if "No space left on device" in reason:
+            return NotReady(f"uv ran out of disk:\n{reason}", FREE_SOME_DISK)
         if NETWORK_TROUBLE.search(reason):
             return NotReady(
                 f"A package index did not answer:\n{reason}",

@@ -1,25 +1,20 @@
-"""Runs BuildKit for one rendered cell, with whatever earlier builds have left to reuse."""
+"""Runs the engine for one rendered cell, with whatever earlier builds have left to reuse."""
 
+import os
 import re
 import secrets
-import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from imagebuilder.cluster.flags import has_default_bridge
-from imagebuilder.engine.buildkit import (
-    Build,
-    build_image,
-    export_stage,
-    exporting_ahead,
-    has_containerd_store,
-)
+from imagebuilder.engine.building import build_image, export_stage, exporting_ahead
 from imagebuilder.engine.buildlog import Step
 from imagebuilder.engine.caches import CacheKey, copy_new_modules, export_options, open_cache
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Build
 from imagebuilder.errors import Failure
+from imagebuilder.leftovers import scratch_folder
 from imagebuilder.paths import cache_folder, state_folder
 from imagebuilder.pipeline.plan import Options, Plan, Progress
 from imagebuilder.render.compiled import reuse_group
@@ -30,7 +25,9 @@ COMPILER_FINISHED = re.compile(r"\[\d+/\d+\] ")
 
 
 def build_network(engine: Engine, settings: Settings) -> str:
-    return settings.build_network or ("default" if settings.builder or has_default_bridge(engine) else "host")
+    return settings.build_network or (
+        "default" if settings.builder or engine.has_default_bridge() else "host"
+    )
 
 
 def assemble(plan: Plan, options: Options, progress: Progress) -> None:
@@ -49,24 +46,24 @@ def assemble(plan: Plan, options: Options, progress: Progress) -> None:
         except (Failure, OSError) as reason:  # a fork's pull request, say, can still build
             progress.say(f"Going on without the cache {place}: {reason}")
     layer_exports = [export_options(destination, key, settings.compression)] if destination else []
-    if (layer_sources or layer_exports) and not (settings.builder or has_containerd_store(plan.engine)):
-        progress.say("Docker's classic image store cannot share layers, so only compiled ops are shared")
+    if (layer_sources or layer_exports) and not (settings.builder or plan.engine.facts.has_containerd_store):
+        progress.say("Only compiled ops are shared: layers need Docker's containerd image store")
         layer_sources = layer_exports = []
 
-    with tempfile.TemporaryDirectory(prefix="build-", dir=cache_folder()) as folder:
-        build = _build_in(Path(folder, "context"), plan, modules)
+    with scratch_folder(cache_folder()) as folder:
+        build = _build_in(folder / "context", plan, modules)
         build = replace(build, cache_from=layer_sources, cache_to=layer_exports)
         progress.say(f"Building {rendered.image}\nLog: {build.log}")
         if _run(plan, build, progress):
-            export_stage(plan.engine, build, "modules", Path(folder, "modules"))
-            copy_new_modules(Path(folder, "modules"), modules)
+            export_stage(plan.engine, build, "modules", folder / "modules")
+            copy_new_modules(folder / "modules", modules)
     if destination:
         destination.store_modules(key, modules)
 
 
 def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
     settings = plan.site.settings
-    log = state_folder() / "logs" / f"{plan.cell.id}-{time.strftime('%Y%m%d-%H%M%S')}.log"
+    log = state_folder() / "logs" / f"{plan.cell.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     plan.rendered.context.write(context)
     return Build(
@@ -75,7 +72,8 @@ def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
         site_secret(plan.site, plan.lock),
         settings.ca_bundle,
         build_network(plan.engine, settings),
-        # The builder may have dropped its store of modules since it last restored them.
+        # The builder may have dropped its store of modules since it last restored them. In Podman this also
+        # reruns the stages that mount others, for which its cache can give the result of other inputs.
         arguments={"BASE_IMAGE": plan.base_name, "RESTORE_AGAIN": secrets.token_hex(8)},
         named_contexts={"reusable": modules} if plan.rendered.compiles else {},
         redact=plan.site.redact,
@@ -86,7 +84,7 @@ def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
 def _run(plan: Plan, build: Build, progress: Progress) -> bool:
     """Returns whether a package was built from source."""
     engine, name, compression = plan.engine, plan.rendered.image, plan.site.settings.compression
-    built_from_source, can_export_ahead = False, has_containerd_store(engine) and not build.builder
+    built_from_source, can_export_ahead = False, engine.facts.has_containerd_store and not build.builder
 
     def on_step(step: Step) -> None:
         nonlocal built_from_source, can_export_ahead
@@ -95,8 +93,7 @@ def _run(plan: Plan, build: Build, progress: Progress) -> bool:
             built_from_source |= step.state == "done"
             if can_export_ahead and COMPILER_FINISHED.match(step.last_line):
                 can_export_ahead = False
-                partial = name.replace("imagebuilder/", "imagebuilder/partial/")
-                background.enter_context(exporting_ahead(engine, build, "foundation", partial, compression))
+                background.enter_context(exporting_ahead(engine, build, "foundation", compression))
 
     with ExitStack() as background:
         build_image(engine, build, name, compression, on_step)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.compat.versions import is_prefix
-from imagebuilder.engine.bases import contents_of, digest_of, through_mirror, why_unreachable
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.bases import contents_of, through_mirror, why_unreachable
+from imagebuilder.engine.client import Engine
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE
 from imagebuilder.engine.machine import GB, require_disk
 from imagebuilder.errors import NotReady, Refused
@@ -51,7 +51,7 @@ def real_base(
             )
         require_disk(engine, VENDOR_BASE_BYTES if base.brings_toolkit or cell.versions.gaudi else GB)
         say(f"Pulling {name}")
-        engine.output("pull", "--quiet", "--platform=linux/amd64", name)
+        engine.output("pull", "--quiet", "--platform=linux/amd64", *engine.remote(name))
         image = engine.image(name)
     assert image
     contents = contents_of(engine, name, image)
@@ -63,7 +63,7 @@ def real_base(
         _require_toolkit(
             cell, name, contents.nvcc, expected=base.brings_toolkit and not cell.stack.base_image
         )
-    return Base(base.reference, contents.os, bool(contents.nvcc), digest_of(image)), name
+    return Base(base.reference, contents.os, bool(contents.nvcc), image.digest), name
 
 
 def name_for_builder(engine: Engine, base: Base, name: str) -> str:

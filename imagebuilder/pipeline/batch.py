@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.engine.buildkit import stop_builds
-from imagebuilder.engine.docker import Image
+from imagebuilder.engine.building import stop_builds
 from imagebuilder.engine.machine import GB, free_bytes
-from imagebuilder.errors import Failure
+from imagebuilder.engine.values import Image
+from imagebuilder.errors import Failure, machine_failure
 from imagebuilder.pipeline.build import Built, disk_needed, finish_build, make_image
 from imagebuilder.pipeline.plan import Options, Plan, Progress, plan_build
 from imagebuilder.spec.settings import Settings
@@ -64,7 +64,7 @@ def build_cells(
 def _default_jobs(plans: list[Plan], settings: Settings) -> int:
     engine = plans[0].engine
     return cells_at_once(
-        MOST_AT_ONCE * MEMORY_PER_CELL if settings.builder else engine.info["MemTotal"],
+        MOST_AT_ONCE * MEMORY_PER_CELL if settings.builder else engine.facts.memory,
         free_bytes(engine),
         max(disk_needed(plan.downloads, settings) for plan in plans),
         disk_needed({pin for plan in plans for pin in plan.downloads}, settings),
@@ -78,3 +78,5 @@ def _or_failure(
         return work(*arguments, **named)
     except Failure as failure:
         return failure
+    except OSError as error:
+        return machine_failure(error)

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.engine.buildkit import has_containerd_store
-from imagebuilder.engine.docker import Image
 from imagebuilder.engine.machine import WORKING_BYTES, require_disk
+from imagebuilder.engine.values import Image
+from imagebuilder.errors import Refused
 from imagebuilder.files import write_atomically
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.lock.lockfile import Pin
 from imagebuilder.paths import cache_folder
 from imagebuilder.pipeline.assemble import assemble
+from imagebuilder.pipeline.clean import caches_in_use
 from imagebuilder.pipeline.plan import Options, Plan, Progress, plan_build
 from imagebuilder.pipeline.records import passed_before, save_record
 from imagebuilder.render.compiled import reuse_group
@@ -45,15 +46,17 @@ def make_image(plan: Plan, options: Options, progress: Progress) -> Image:
     elif not options.cache_to:
         progress.say(f"{name} is up to date")
         return image
-    assemble(plan, options, progress)
+    with caches_in_use():
+        assemble(plan, options, progress)
     image = plan.engine.image(name)
-    assert image
+    if not image or image.labels.get(LABEL_PREFIX + "inputs") != plan.rendered.manifest.inputs:
+        raise Refused(f"Another build replaced {name} meanwhile.", "Build again; finished steps are kept.")
     return image
 
 
 def finish_build(plan: Plan, image: Image, options: Options, progress: Progress) -> Built:
     checks = _test(plan, image, options.require_gpu, progress) if options.test else []
-    return Built(plan.rendered.image, image, checks, has_containerd_store(plan.engine))
+    return Built(plan.rendered.image, image, checks, plan.engine.facts.has_containerd_store)
 
 
 def disk_needed(downloads: Iterable[Pin], settings: Settings) -> int:
@@ -74,6 +77,6 @@ def _test(plan: Plan, image: Image, require_gpu: bool, progress: Progress) -> li
         return checks
     progress.say("Running the smoke tests")
     rendered = plan.rendered
-    checks = run_checks(plan.engine, rendered.image, require_gpu=require_gpu, on_result=progress.check)
+    checks = run_checks(plan.engine, image.id, require_gpu=require_gpu, on_result=progress.check)
     save_record(plan.engine, rendered.image, image, rendered.manifest, checks)
     return checks

@@ -5,8 +5,8 @@ from typing import Protocol
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.engine.buildlog import Step
-from imagebuilder.engine.docker import Engine
-from imagebuilder.engine.machine import require_builder, require_named_builder
+from imagebuilder.engine.choice import open_engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.lock.lockfile import Lock, Pin
 from imagebuilder.lock.site import Site
@@ -52,10 +52,8 @@ class Plan:
 
 
 def plan_build(cell: CheckedCell, settings: Settings, options: Options, progress: Progress) -> Plan:
-    engine, site = Engine(settings.engine), Site(settings)
-    require_builder(engine)
-    if settings.builder:
-        require_named_builder(engine, settings.builder)
+    engine, site = open_engine(settings), Site(settings)
+    engine.require_builder(settings.builder)
     base, base_name = real_base(engine, cell, settings, progress.say, pull=options.pull)
     if settings.builder:
         base_name = name_for_builder(engine, base, base_name)

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.engine.bases import digest_of
-from imagebuilder.engine.docker import Engine
-from imagebuilder.engine.push import require_compression
-from imagebuilder.errors import Failure, NotReady
+from imagebuilder.engine.choice import open_engine
+from imagebuilder.errors import Failure, machine_failure
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.lock.site import Site
 from imagebuilder.pipeline.build import build_cell
@@ -46,7 +44,7 @@ class Publisher:
         except Failure as failure:
             return Outcome(cell.id, "failed", failure=failure)
         except OSError as error:
-            return Outcome(cell.id, "failed", failure=NotReady(str(error), "Look at this machine's disk."))
+            return Outcome(cell.id, "failed", failure=machine_failure(error))
         return Outcome(
             cell.id,
             "published" if is_new else "unchanged",
@@ -60,7 +58,7 @@ class Publisher:
         require_possible([cell])
         require_free_prefix(cell.stack.name)
         settings, default = self.site.settings, cell.id in self.defaults
-        engine = Engine(settings.engine)
+        engine = open_engine(settings)
         locked = ensure_lock(cell, self.site, progress.say, locked=self.options.locked)
         lock_text = locked.path.read_text(encoding="utf-8")
         base_digest, base_name = current_base(engine, cell, settings, pull=self.options.pull)
@@ -75,22 +73,26 @@ class Publisher:
             if (release.signed or not self.signer) and self.repository.head_manifest(release.image):
                 return release, False
 
-        require_compression(engine, settings.compression)
         held = engine.image(base_name) if base_name else None
-        pull = bool(base_name) and (not held or digest_of(held) != base_digest or self.options.pull)
+        pull = bool(base_name) and (not held or base_digest not in held.digests or self.options.pull)
         built = build_cell(
             cell, settings, replace(self.options, pull=pull, test=False, week=self.week), progress
         )
-        candidate = push_tested(engine, built, self.repository, settings.compression, progress)
+        # The base's tag may have moved meanwhile. One image can have several digests, though.
+        built_on = built.image.labels[LABEL_PREFIX + "base_digest"]
+        held = engine.image(base_name) if base_name else None
+        is_current = held and {built_on, base_digest} <= set(held.digests)
+        compression = engine.pushed_compression(settings.compression)
+        candidate = push_tested(engine, built, self.repository, compression, progress)
         if self.signer:
             progress.say("Signing")
             self.signer.sign(f"{self.repository.name}@{candidate.manifest.digest}")
         papers = Papers(
-            key=key_on(built.image.labels[LABEL_PREFIX + "base_digest"]),  # its tag may have moved meanwhile
+            key=key_on(base_digest if is_current else built_on),
             week=self.week,
             default=default,
             signed=bool(self.signer),
-            compression=settings.compression,
+            compression=compression,
             lock_name=locked.path.name,
             lock=lock_text,
             sbom=candidate.sbom,

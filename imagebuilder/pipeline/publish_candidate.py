@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.engine.push import push, recompressed
 from imagebuilder.errors import Refused
 from imagebuilder.inimage.checks.result import CheckResult, as_document
@@ -55,10 +55,10 @@ def push_tested(
         inventory = read_inventory(engine, name)
         tag = candidate_tag(now(), secrets.token_hex(8))  # two runs may push the same digest from one engine
         progress.say(f"Pushing to {repository.name}")
-        push(engine, name, f"{repository.name}:{tag}")
+        push(engine, name, f"{repository.name}:{tag}", compression)
 
     manifest = repository.get_manifest(tag)
-    # An image's id is its manifest's digest in the containerd store, and its config's in the classic one.
+    # An image's id is its manifest's digest in the containerd store, and its config's elsewhere.
     if manifest.config is None or image.id not in (manifest.digest, manifest.config.digest):
         raise Refused(
             f"{repository.name}:{tag} is {manifest.digest}, which is not the image that was tested.",

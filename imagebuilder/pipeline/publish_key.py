@@ -5,8 +5,7 @@ import json
 from dataclasses import asdict, replace
 
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.engine.bases import digest_of
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE
 from imagebuilder.errors import Failure, NotReady
 from imagebuilder.lock.lockfile import Lock
@@ -34,9 +33,8 @@ def current_base(
     base = planned_base(cell, settings)
     made_here = base.reference == LOCAL_OS_IMAGE
     if (made_here or (cell.stack.base_image and not pull)) and (image := engine.image(base.reference)):
-        return digest_of(image), None
+        return image.digest, None
     if made_here:
-        _ = engine.info  # or a dead engine would look like a missing image
         raise NotReady(f"The engine no longer holds {LOCAL_OS_IMAGE}.", "Run `imagebuilder setup` again.")
     name = local_name(base, settings)
     reference = Reference.parse(name)

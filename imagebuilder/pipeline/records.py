@@ -5,7 +5,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from imagebuilder.engine.docker import Engine, Image
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Image
 from imagebuilder.files import write_atomically
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.inimage.manifest import Manifest
@@ -21,7 +22,7 @@ def record_path(image: Image) -> Path:
 def save_record(
     engine: Engine, name: str, image: Image, manifest: Manifest, checks: list[CheckResult]
 ) -> None:
-    apt = engine.output("run", "--rm", "--network=none", "--entrypoint=dpkg-query", name, "--show")
+    apt = engine.output("run", "--rm", "--network=none", "--entrypoint=dpkg-query", image.id, "--show")
     record = {
         "format": FORMAT,
         "id": manifest.id,

@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from imagebuilder.cluster.flags import has_default_bridge
 from imagebuilder.compat.judge import check_cell
 from imagebuilder.engine.bases import through_mirror, why_unreachable
-from imagebuilder.engine.buildkit import has_containerd_store
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.choice import ensure_engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE, make_local_os
-from imagebuilder.engine.machine import GB, free_bytes, require_builder
+from imagebuilder.engine.machine import GB, free_bytes
 from imagebuilder.errors import NotReady
 from imagebuilder.lock.reach import unreachable_sources
 from imagebuilder.lock.site import Site
@@ -30,11 +29,10 @@ def set_up(flags: Mapping[str, Any], report: Report, *, air_gapped: bool) -> Non
     """Saves nothing unless the machine can build."""
     changes = {name: value for name, value in flags.items() if value is not None}
     settings = load_settings(changes)
-    engine, site = Engine(settings.engine), Site(settings)
-
-    require_builder(engine)
-    store = "containerd store" if has_containerd_store(engine) else "classic store, which pushes gzip layers"
-    report("engine", f"Docker {engine.info['ServerVersion']} with buildx; {store}")
+    site = Site(settings)
+    engine = ensure_engine(site, lambda finding: report("engine", finding))
+    engine.require_builder()
+    report("engine", engine.facts.title)
     report("disk", _disk(engine))
 
     if problems := unreachable_sources(site):
@@ -57,7 +55,7 @@ def _disk(engine: Engine) -> str:
     if free is None:
         return "not measured: the engine's store is on another machine"
     warning = f"; llm-train needs about {ONE_IMAGE_BYTES // GB} GB" if free < ONE_IMAGE_BYTES else ""
-    return f"{free / GB:.0f} GB free in {engine.info['DockerRootDir']}{warning}"
+    return f"{free / GB:.0f} GB free in {engine.facts.store}{warning}"
 
 
 def _choose_base(
@@ -83,7 +81,7 @@ def _choose_base(
 
 def _choose_network(engine: Engine, settings: Settings, changes: Mapping[str, Any]) -> tuple[str, str]:
     site = Site(settings)
-    if not has_default_bridge(engine):
+    if not engine.has_default_bridge():
         return "host", "the engine has no default bridge"
     if any(LOOPBACK.search(url) for url in (*site.mirrors.values(), *site.proxies.values())):
         return "host", "a mirror or proxy is on this machine's loopback"

@@ -1,4 +1,4 @@
-"""The login that `docker` itself would use for a registry."""
+"""The login that Docker or Podman itself would use for a registry."""
 
 import base64
 import json
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from imagebuilder.errors import BadInput, NotReady
+from imagebuilder.paths import config_folder
 from imagebuilder.registry.reference import DOCKER_HUB
 
 DOCKER_HUB_KEY = "https://index.docker.io/v1/"
@@ -30,9 +31,35 @@ class Login:
 
 
 def docker_login(host: str) -> Login | None:
-    """The host's own helper, else the default store, else the file: the first that is set decides."""
+    """What `docker login` has saved, or else `podman login`, whose files have the same form."""
+    if podmans := podman_login_file(host):
+        return _from_file(podmans, host, host)
+    return _from_docker(host)
+
+
+def podman_login_file(host: str) -> Path | None:
+    """The file with the login that counts, if that is one of Podman's."""
+    found = next((path for path in _podman_files() if _from_file(path, host, host)), None)
+    return found if found and not _from_docker(host) else None
+
+
+def _from_docker(host: str) -> Login | None:
     path = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
-    key = DOCKER_HUB_KEY if host == DOCKER_HUB else host
+    return _from_file(path, host, DOCKER_HUB_KEY if host == DOCKER_HUB else host)
+
+
+def _podman_files() -> list[Path]:
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    default = f"{runtime}/containers/auth.json" if runtime else f"/run/containers/{os.getuid()}/auth.json"
+    paths = [
+        Path(os.environ.get("REGISTRY_AUTH_FILE") or default),
+        config_folder().parent / "containers/auth.json",
+    ]
+    return [path for path in paths if os.access(path, os.R_OK)]
+
+
+def _from_file(path: Path, host: str, key: str) -> Login | None:
+    """The host's own helper, else the default store, else the file: the first that is set decides."""
     try:
         config = json.loads(path.read_bytes().strip() or "{}") if path.exists() else {}
         if helper := (config.get("credHelpers") or {}).get(key, config.get("credsStore")):

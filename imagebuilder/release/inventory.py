@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from packaging.utils import canonicalize_name
 
-from imagebuilder.engine.docker import OWNER_LABEL, Engine
+from imagebuilder.engine.client import OWNER_LABEL, Engine
 
 # Python packages under /usr/lib belong to apt. Vendored copies and the conda cache are left out.
 PROBE = r"""

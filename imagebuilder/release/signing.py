@@ -10,7 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from imagebuilder.errors import BadInput, Failure, NotReady, Refused
+from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.site import Site
+from imagebuilder.registry.credentials import podman_login_file
+from imagebuilder.registry.reference import Reference
 
 # Older ones fetch Sigstore's trust root even to verify with a key; 4 will drop the tag format.
 OLDEST, TOO_NEW = (3, 0, 4), 4
@@ -35,16 +38,22 @@ class Cosign:
 
         return str(conda_program("cosign", self.site, f">={'.'.join(map(str, OLDEST))},<{TOO_NEW}"))
 
-    def run(self, arguments: Sequence[str], failure: Failure) -> str:
+    def run(self, arguments: Sequence[str], failure: Failure, image: str | None = None) -> str:
         """Raises `failure` with cosign's reason added."""
         bundle = self.site.settings.ca_bundle
-        done = subprocess.run(
-            [self.program, *arguments],
-            env=os.environ | self.site.proxies | ({"SSL_CERT_FILE": bundle} if bundle else {}),
-            stdin=subprocess.DEVNULL,  # a missing password fails instead of waiting
-            capture_output=True,
-            text=True,
-        )
+        environment = os.environ | self.site.proxies | ({"SSL_CERT_FILE": bundle} if bundle else {})
+        with scratch_folder() as folder:
+            # cosign overlooks Podman's logins wherever Docker has a config.json.
+            if image and (logins := podman_login_file(Reference.parse(image).host)):
+                (folder / "config.json").symlink_to(logins.absolute())
+                environment["DOCKER_CONFIG"] = str(folder)
+            done = subprocess.run(
+                [self.program, *arguments],
+                env=environment,
+                stdin=subprocess.DEVNULL,  # a missing password fails instead of waiting
+                capture_output=True,
+                text=True,
+            )
         if done.returncode:
             reason = done.stderr.rpartition("error during command execution:")[2].strip()
             reason = self.site.redact(re.sub(r"\?[^\s\"]+", "", reason))  # a URL's query may be a credential
@@ -63,6 +72,7 @@ class Signer:
         self.cosign.run(
             ["sign", "--yes", TAG_FORMAT, "--use-signing-config=false", *how, "--", image],
             NotReady(f"cosign could not sign {image}", "Run the same command again; it resumes here."),
+            image,
         )
 
 
@@ -101,6 +111,7 @@ def verify(image: str, site: Site, *, key: str | Path | None = None, identity: s
     Cosign(site).run(
         verify_arguments(image, key=key, identity=identity),
         Refused(f"The signature of {image} is not confirmed", "Check the key or identity before using it."),
+        image,
     )
 
 

@@ -197,6 +197,6 @@ def _template() -> jinja2.Template:
     )
     environment.globals.update(
         online="--mount=type=secret,id=site --mount=type=secret,id=ca",
-        pins=lambda stage: f"--mount=source=pins/{stage}.txt,target=/pins",
+        pins=lambda stage: f"--mount=type=bind,source=pins/{stage}.txt,target=/pins",
     )
     return environment.get_template("Dockerfile.j2")

@@ -45,7 +45,7 @@ Registry = Annotated[str, AfterValidator(_registry)]
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    engine: str = "docker"
+    engine: Literal["docker", "podman"] | None = None  # else the one that is installed
     builder: str | None = None
     base: BaseKind = "nvidia"
     local_os: Literal["debian12"] | None = None  # set when `setup` made the slim base's OS image itself

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from imagebuilder.cluster.mounts import Mount
 from imagebuilder.cluster.run import RunRequest, run_command
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.errors import BadInput, NotReady
 from imagebuilder.inimage.doctor.cluster.hostfile import read_hostfile
 from imagebuilder.inimage.doctor.options import BadRequest

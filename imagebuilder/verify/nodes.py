@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.errors import Refused
 from imagebuilder.inimage import allreduce, zero_steps
 from imagebuilder.inimage.checks.outcome import ending, key_lines
@@ -103,6 +103,7 @@ class _Job:
         limit = SECONDS_PER_NODE * len(self.hosts)
         done = self.engine.call("exec", self.cluster.head, "timeout", "--kill-after=10", str(limit), *command)
         if done.returncode:
+            self.engine.require_answer()
             fate = f"did not end in {limit} s" if done.returncode == TIMED_OUT else ending(done.returncode)
             raise Refused(f"{command[0]} {fate}", key_lines(done.stdout + done.stderr))
         return done.stdout

@@ -1,22 +1,23 @@
 """A throwaway cluster: containers on a private network, with keys of their own and one shared folder."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from imagebuilder.cluster.background import wait_until_started
 from imagebuilder.cluster.flags import Devices, find_devices
-from imagebuilder.engine.docker import Engine, Image
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.sweep import remove_abandoned
+from imagebuilder.engine.values import Image
 from imagebuilder.inimage.entrypoint.settings import KEYS
 from imagebuilder.keys import make_keys
+from imagebuilder.leftovers import scratch_folder
 from imagebuilder.paths import PACKAGE
 
 SHARED = "/imagebuilder-shared"
 LAUNCH = f"{SHARED}/imagebuilder/inimage/launch.py"
-LIFETIME_SECONDS = "3600"  # so that the containers go even if this process is killed
+LIFETIME_SECONDS = "3600"  # so that the containers stop even if this process and its guards are killed
 # Each prints a line for a device.
 LIST_DEVICES = {
     "nvidia": ("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"),
@@ -38,6 +39,7 @@ class Cluster:
 
 @contextmanager
 def throwaway_cluster(engine: Engine, image: Image, nodes: int) -> Iterator[Cluster]:
+    remove_abandoned(engine)
     devices = find_devices(engine, image)
     with ExitStack() as stack:
         network = stack.enter_context(engine.private_network())
@@ -78,8 +80,8 @@ def introduce(engine: Engine, containers: dict[str, str]) -> None:
 
 def _fill(engine: Engine, store: str) -> None:
     """New keys, and the current workers in place of those that the image was built with."""
-    with tempfile.TemporaryDirectory() as name:
-        keys, package = Path(name, "keys"), Path(name, "imagebuilder")
+    with scratch_folder() as folder:
+        keys, package = folder / "keys", folder / "imagebuilder"
         make_keys(keys)
         shutil.copytree(PACKAGE / "inimage", package / "inimage")
         (package / "__init__.py").touch()

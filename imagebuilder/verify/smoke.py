@@ -12,7 +12,7 @@ from threading import Event, Timer
 from typing import Any
 
 from imagebuilder.cluster.flags import device_flags
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.client import Engine
 from imagebuilder.errors import BadInput
 from imagebuilder.inimage.checks.catalog import LABELS_CHECK, Check, UnknownCheck, select
 from imagebuilder.inimage.checks.outcome import ending, key_lines
@@ -23,7 +23,7 @@ from imagebuilder.verify.subject import compare_labels, our_image, read_manifest
 
 PYTHON = "/opt/env/bin/python"
 GRACE_SECONDS = 60  # of silence beyond the longest limit, before the runner itself counts as hung
-CONTAINER_SECONDS = 24 * 3600  # so that the container goes even if this process is killed
+CONTAINER_SECONDS = 24 * 3600  # so that the container goes even if this process and its guard are killed
 # The package travels on stdin, since a bind mount would name a path on the engine's machine.
 UNPACK_AND_RUN = """
 import base64, io, os, sys, tempfile, zipfile
@@ -126,6 +126,8 @@ def _results(
         finally:
             watchdog.cancel()
             runner.kill()
+    if waiting:
+        engine.require_answer()
     fate = f"was silent for {patience:g} s" if hung.is_set() else ending(runner.returncode)
     for name in waiting:
         detail = f"no result: the runner {fate}\n{key_lines(''.join(other_output))}"

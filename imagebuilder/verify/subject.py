@@ -4,7 +4,8 @@ import json
 from dataclasses import fields
 
 from imagebuilder.cluster.pull import pull_if_missing
-from imagebuilder.engine.docker import Engine, Image
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Image
 from imagebuilder.errors import BadInput, Refused
 from imagebuilder.inimage.checks.catalog import LABELS_CHECK
 from imagebuilder.inimage.checks.result import CheckResult
@@ -26,6 +27,7 @@ def read_manifest(engine: Engine, container: str, reference: str) -> Manifest:
     done = engine.call("exec", container, "cat", MANIFEST_PATH)
     try:
         if done.returncode:
+            engine.require_answer()
             raise ValueError((done.stderr or done.stdout).strip())
         values = json.loads(done.stdout)
         if values["format"] > FORMAT:

@@ -2,31 +2,36 @@
 
 import os
 import secrets
-import socket
-import time
 
 import pytest
-import requests
 
-from imagebuilder.engine.docker import Engine
+from imagebuilder.engine.choice import ensure_engine
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE, make_local_os
+from imagebuilder.engine.own_podman import launcher
+from imagebuilder.engine.push import push
 from imagebuilder.lock.site import Site
-from imagebuilder.pipeline.assemble import build_network
 from imagebuilder.registry.repository import Repository
 from imagebuilder.spec.settings import load_settings
+from tests.integration.engines import build_plainly, empty_podman
 from tests.integration.registries import serve_registry
 from tests.product import SMALL_MATRIX, built
 from tests.stand_ins.bases import push_cuda
 
-REGISTRY_IMAGE = "imagebuilder-test/registry"
-REGISTRY_CONFIG = "{version: 0.1, storage: {filesystem: {rootdirectory: /var/lib/docker-registry}}}"
-
 
 @pytest.fixture(scope="session")
-def engine():
-    engine = Engine()
-    assert engine.info
-    return engine
+def engine(own_site):
+    """With IMAGEBUILDER_ENGINE=podman that is one from conda-forge, with an empty store."""
+    engine = ensure_engine(Site(load_settings()), print)
+    engine.require_builder()
+    yield engine
+    if engine.program == str(launcher()):
+        empty_podman(engine)
+
+
+@pytest.fixture(autouse=True)
+def only_on_docker(request):
+    if request.node.get_closest_marker("docker") and os.environ.get("IMAGEBUILDER_ENGINE") == "podman":
+        pytest.skip("this is about Docker itself")
 
 
 @pytest.fixture(scope="session")
@@ -37,27 +42,13 @@ def os_image(engine, own_site):
 
 
 @pytest.fixture(scope="session")
-def registry(engine, os_image):
-    """Debian's docker-registry in a container, holding the OS image where Docker Hub has debian:12."""
-    os.environ["TESTCONTAINERS_RYUK_DISABLED"] = "true"  # its image is on Docker Hub
-    from testcontainers.core.container import DockerContainer
-
-    install = "apt-get update && apt-get install -y --no-install-recommends docker-registry"
-    _build(
-        engine, REGISTRY_IMAGE, f"FROM {os_image}\nRUN {install} && echo '{REGISTRY_CONFIG}' >/registry.yml"
-    )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    container = DockerContainer(REGISTRY_IMAGE, network_mode="host").with_env("REGISTRY_HTTP_ADDR", address)
-    with container.with_command("docker-registry serve /registry.yml"):
-        _wait_for(address)
-        debian = f"{address}/library/debian:12"
-        engine.output("tag", os_image, debian)
-        engine.output("push", debian)
-        engine.output("rmi", debian)
-        yield address
+def registry(engine, os_image, tmp_path_factory):
+    """A registry that anyone may use, holding the OS image where Docker Hub has debian:12."""
+    with serve_registry(tmp_path_factory.mktemp("hub"), auth={}) as served:
+        push(engine, os_image, f"{served.address}/library/debian:12")
+        yield served.address
     pulled = engine.output("images", "--format={{.Repository}}:{{.Tag}}").split()
-    engine.call("rmi", *(name for name in pulled if name.startswith(f"{address}/")))
+    engine.call("rmi", *(name for name in pulled if name.startswith(f"{served.address}/")))
 
 
 @pytest.fixture(scope="session")
@@ -98,24 +89,18 @@ def derive(engine):
 
     def derive(image, lines):
         names.append(f"imagebuilder-test/derived:{secrets.token_hex(4)}")
-        _build(engine, names[-1], f"FROM {image}\n{lines}")
+        build_plainly(engine, names[-1], f"FROM {image}\n{lines}")
         return names[-1]
 
     yield derive
     engine.call("rmi", "--force", *names)
 
 
-def _build(engine, name, dockerfile):
-    network = build_network(engine, load_settings())
-    engine.output(
-        "buildx", "build", f"--network={network}", "--provenance=false", "-t", name, "-", stdin=dockerfile
-    )
-
-
-def _wait_for(address):
-    for _ in range(100):
-        try:
-            return requests.get(f"http://{address}/v2/", timeout=2).raise_for_status()
-        except requests.ConnectionError:
-            time.sleep(0.1)
-    pytest.fail(f"the registry at {address} did not start")
+@pytest.fixture
+def project(tmp_path, monkeypatch, vendor):
+    """An empty current folder and settings, on the stand-in for nvidia/cuda. Its builds reach loopback."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("IMAGEBUILDER_REGISTRY_MIRROR", vendor)
+    monkeypatch.setenv("IMAGEBUILDER_BUILD_NETWORK", "host")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

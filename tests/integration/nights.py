@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from imagebuilder.release.signing import Cosign, signed_digest
 from imagebuilder.release.tags import note_tags
 from imagebuilder.spec.settings import load_settings
 from tests.integration.registries import Served
-from tests.product import imagebuilder
+from tests.product import imagebuilder, start
 from tests.stand_ins.bases import push_cuda
 
 VARIANT = "cuda13.0.2-py3.12-sm80.90.100"
@@ -46,10 +45,7 @@ class Nights:
         return imagebuilder(*self.arguments(*selection), cwd=self.folder, **variables)
 
     def start(self, *selection):
-        """In a process group of its own, so that it can be killed with its children."""
-        command = [sys.executable, "-m", "imagebuilder", *self.arguments(*selection)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, cwd=self.folder, text=True, start_new_session=True, **pipes)
+        return start(*self.arguments(*selection), cwd=self.folder)
 
     def tagged_images(self):
         tags = self.repository.tags()
@@ -85,7 +81,9 @@ def nights_in(folder, engine, served):
             pulled = [f"{nights.repository.name}@{digest}" for digest in nights.published()]
             names = engine.output("images", "--format={{.Repository}}:{{.Tag}}").split()
             ours = (f"{served.address}/", "imagebuilder/plain:", "imagebuilder/tools:")
-            engine.call("rmi", *pulled, *(name for name in names if name.startswith(ours)))
+            engine.call(
+                "rmi", *pulled, *(name for name in names if name.removeprefix("localhost/").startswith(ours))
+            )
 
 
 def by_stack(done):

@@ -53,7 +53,7 @@ def serve_registry(folder, *, auth=None, tls=None, deletes=True):
         "version": 0.1,
         "log": {"level": "error"},
         "storage": {"filesystem": {"rootdirectory": str(folder / "data")}, "delete": {"enabled": deletes}},
-        "auth": auth or {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}},
+        "auth": {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}} if auth is None else auth,
         "http": {"addr": served.address, "tls": tls or {}},
     }
     (folder / "config.yml").write_text(json.dumps(config))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.paths import state_folder
-from tests.product import built, imagebuilder, statuses
+from tests.product import built, imagebuilder, statuses, write_stack
 from tests.stand_ins.index import index, metadata, sdist, wheel
 
 AWKWARD = """a "b" $HOME \\ 'c' `d` # e\\"""
@@ -18,11 +18,6 @@ SETUP_PY = "from setuptools import setup\nsetup(name='from-source', version='1',
 @pytest.fixture(autouse=True)
 def own_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-
-
-def write_stack(folder, **fields):
-    (folder / "stacks").mkdir(exist_ok=True)
-    (folder / "stacks/mine.yaml").write_text(json.dumps({"extends": "cuda-conda", **fields}))
 
 
 def test_an_unreachable_base_is_reported_before_anything_is_built():
@@ -87,7 +82,7 @@ def test_a_stack_of_your_own_on_the_nvidia_base(engine, vendor, tmp_path):
     image = engine.image(result["image"])
     base = engine.image(f"{vendor}/nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04")
     assert result["image"].endswith("-nvidia-debian12")
-    assert image.labels["imagebuilder.base_digest"] in base.repo_digests[0]
+    assert image.labels["imagebuilder.base_digest"] in base.digests
     assert image.env["AWKWARD"] == AWKWARD
     inside = "cat /opt/stepped; stat -c ' %a' /root; "
     inside += "! grep -rIlsE 's3cret|127.0.0.1:[0-9]{5}/simple' /opt /etc /root /var"
@@ -110,22 +105,6 @@ def test_a_failing_step_shows_its_own_lines_and_the_log(vendor, tmp_path):
     assert " 250\n" in Path(done.stderr.split("The full log is ")[1].splitlines()[0]).read_text()
 
 
-def test_a_wheel_that_differs_from_the_lock_fails_the_build(vendor, tmp_path):
-    write_stack(tmp_path, pip_sources={"swapped": "corp"})
-    with index(wheel("swapped", "1")) as private:
-        flags = [
-            "--stack=mine",
-            f"--registry-mirror={vendor}",
-            f"--index=corp={private.url}",
-            "--build-network=host",
-        ]
-        assert imagebuilder("lock", *flags, cwd=tmp_path).returncode == 0
-        private.packages[:] = [wheel("swapped", "1", ["other"])]
-        done = imagebuilder("build", *flags, cwd=tmp_path)
-    assert done.returncode == 1
-    assert "Hash mismatch" in done.stderr
-
-
 def test_lock_keeps_pins_and_locked_refuses_a_stale_one(tmp_path):
     def lock(*flags):
         done = imagebuilder("lock", "--stack=mine", *flags, cwd=tmp_path)
@@ -142,7 +121,7 @@ def test_lock_keeps_pins_and_locked_refuses_a_stale_one(tmp_path):
     assert '"cowsay 5.0 ' not in lock("--upgrade")[1]
 
 
-def test_a_rendered_context_builds_with_plain_docker(engine, vendor, tmp_path):
+def test_a_rendered_context_builds_with_the_engine_alone(engine, vendor, tmp_path):
     imagebuilder("setup", f"--registry-mirror={vendor}")
     write_stack(tmp_path, pip=["cowsay==6.1"])
     done = imagebuilder(
@@ -152,7 +131,9 @@ def test_a_rendered_context_builds_with_plain_docker(engine, vendor, tmp_path):
     command = shlex.split(done.stdout)
     # BuildKit keeps a layer as it first compressed it, and the other tests' images share these layers.
     zstd = "--output=type=image,oci-mediatypes=true,compression=zstd,unpack=true"
-    subprocess.run([*command, zstd], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run(
+        command + [zstd] * engine.facts.has_containerd_store, cwd=tmp_path, check=True, capture_output=True
+    )
     assert "cowsay" in engine.output("run", "--rm", command[-2], "pip", "list")
     assert imagebuilder("test", command[-2], "--only=nvcc", "--only=conda").returncode == 0
     engine.output("rmi", command[-2])

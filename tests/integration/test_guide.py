@@ -41,6 +41,7 @@ def machines(engine, small_image):
 
 
 @pytest.mark.full
+@pytest.mark.docker
 def test_the_guide_works_as_written(machines, small_image, tmp_path):
     (tmp_path / "docker").write_text(DOCKER.format(real=shutil.which("docker")))
     (tmp_path / "docker").chmod(0o755)

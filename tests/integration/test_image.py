@@ -125,7 +125,7 @@ def test_our_layers_are_zstd_and_hold_no_private_key(engine, small_build, regist
     """Reads every layer but those of NVIDIA's libraries and torch, which are too large."""
     name = f"{registry}/small:layers"
     engine.output("tag", small_build["image"], name)
-    engine.output("push", name)
+    engine.output("push", *engine.remote(name))
     accept = {"Accept": "application/vnd.oci.image.manifest.v1+json"}
     layers = requests.get(f"http://{registry}/v2/small/manifests/layers", headers=accept).json()["layers"][1:]
     assert {layer["mediaType"].rpartition("+")[2] for layer in layers} == {"zstd"}

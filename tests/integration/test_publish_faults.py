@@ -27,8 +27,6 @@ def nights(tmp_path_factory, engine, os_image, private_registry):
 
     with nights_in(tmp_path_factory.mktemp("faults"), engine, private_registry) as nights:
         yield nights
-        # A killed run cannot remove its own.
-        engine.call("rm", "--force", *listed("ps", "--all", "--quiet"))
         engine.call("rmi", *listed("images", "--format={{.Repository}}:{{.Tag}}"))
 
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.full  # the three nights push zstd in every run
 
 def test_layers_take_the_chosen_compression_and_keep_it(engine, os_image, repository):
     def pushed(name, tag):
-        push(engine, name, f"{repository.name}:{tag}")
+        push(engine, name, f"{repository.name}:{tag}", "gzip" if tag == "gzip" else "zstd")
         return repository.get_manifest(tag).layers
 
     with recompressed(engine, os_image, "zstd") as zstd:
@@ -28,6 +28,6 @@ def test_layers_take_the_chosen_compression_and_keep_it(engine, os_image, reposi
 
 def test_a_refused_push_says_what_to_do(engine, os_image, repository, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
-    with pytest.raises(NotReady, match="docker login"):
+    with pytest.raises(NotReady, match=f"{engine.program} login"):
         push(engine, os_image, f"{repository.name}:refused")
     assert not engine.image(f"{repository.name}:refused")

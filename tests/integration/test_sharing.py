@@ -1,20 +1,18 @@
 """Caches, other builders and several cells at once, on images without torch."""
 
+import hashlib
 import json
-import os
 import re
-import signal
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from imagebuilder.engine.caches import TITLE, CacheKey, open_cache
-from imagebuilder.paths import BUILT_IN
 from imagebuilder.registry.content import RawManifest
 from imagebuilder.spec.settings import load_settings
-from tests.product import built, imagebuilder
+from tests.integration.engines import own_docker
+from tests.product import built, imagebuilder, stages_run, write_stack
 from tests.stand_ins.builder import remote_builder
 from tests.stand_ins.index import index, metadata, sdist
 
@@ -23,17 +21,12 @@ MODULE = "{}-" + "0" * 32 + ".so"
 
 
 @pytest.fixture
-def write_matrix(tmp_path, monkeypatch, vendor):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.setenv("IMAGEBUILDER_REGISTRY_MIRROR", vendor)
-    monkeypatch.chdir(tmp_path)
-
+def write_matrix(project):
     def write(**stacks):
-        (tmp_path / "stacks").mkdir(exist_ok=True)
         for name, fields in stacks.items():
-            (tmp_path / f"stacks/{name}.yaml").write_text(json.dumps({"extends": "cuda-conda", **fields}))
+            write_stack(project, name, **fields)
         cell = {"cuda": "13.0.2", "os": "ubuntu24.04", "python": "3.12"}
-        (tmp_path / "matrix.yaml").write_text(json.dumps({"stacks": {name: [cell] for name in stacks}}))
+        (project / "matrix.yaml").write_text(json.dumps({"stacks": {name: [cell] for name in stacks}}))
 
     return write
 
@@ -49,11 +42,11 @@ def test_modules_of_several_machines_add_up(kind, tmp_path, request):
     cache = open_cache(place, load_settings(), push=True)
     for name in "ab":
         (tmp_path / name).mkdir()
-        (tmp_path / name / MODULE.format(name)).write_text(name)
+        (tmp_path / name / MODULE.format(name)).write_text(name + hashlib.sha256(name.encode()).hexdigest())
         cache.store_modules(KEY, tmp_path / name)
     cache.fetch_modules(KEY, tmp_path / "fresh")
     cache.fetch_modules(CacheKey("other", "image"), tmp_path / "other")
-    assert sorted(path.read_text() for path in (tmp_path / "fresh").iterdir()) == ["a", "b"]
+    assert sorted(path.read_text()[0] for path in (tmp_path / "fresh").iterdir()) == ["a", "b"]
     assert not (tmp_path / "other").exists()
 
 
@@ -74,7 +67,8 @@ def test_cells_build_side_by_side_and_one_may_fail(engine, write_matrix):
     images = {image["id"].partition("-")[0]: image["image"] for image in json.loads(done.stdout)["images"]}
     assert (done.returncode, images["broken"]) == (1, None), done.stderr
     assert "Going on without the cache 127.0.0.1:1/dead" in done.stderr
-    assert done.stderr.index("[3] Building") < done.stderr.index("[1]   done    export")
+    if engine.facts.has_containerd_store:
+        assert done.stderr.index("[3] Building") < done.stderr.index("[1]   done    export")
 
     names = engine.image(images["one"]).labels["imagebuilder.layers"].split(",")
     one, two = (layers(engine, images[name])[-len(names) :] for name in ("one", "two"))
@@ -95,6 +89,7 @@ def test_a_requirement_that_only_the_built_wheel_has_fails_the_build(write_matri
     assert "needs what the lock lacks" in done.stderr and "cowsay" in done.stderr
 
 
+@pytest.mark.docker
 def test_another_builder_builds_and_this_engine_gets_the_image(engine, write_matrix):
     write_matrix(far={"pip": ["iniconfig==2.1.0"]})
     assert imagebuilder("build", "--builder=no-such-builder").returncode == 3
@@ -107,6 +102,7 @@ def test_another_builder_builds_and_this_engine_gets_the_image(engine, write_mat
 
 
 @pytest.mark.full
+@pytest.mark.docker
 @pytest.mark.parametrize("kind", ["folder", "repository"])
 def test_an_empty_engine_finds_the_layers_again(engine, vendor, write_matrix, kind, tmp_path_factory):
     place = "./cache, shared" if kind == "folder" else f"{vendor}/shared"
@@ -114,13 +110,9 @@ def test_an_empty_engine_finds_the_layers_again(engine, vendor, write_matrix, ki
     first = built(f"--cache-to={place}", "--no-test")
 
     write_matrix(second={"pip": ["iniconfig==2.0.0"]})
-    folder = tmp_path_factory.mktemp("engine")
-    subprocess.run([BUILT_IN / "scripts/start-engine", folder, folder / "socket"], check=True)
-    try:
-        second = built("--stack=second", f"--cache-from={place}", DOCKER_HOST=f"unix://{folder}/socket")
-    finally:
-        os.kill(int((folder / "dockerd.pid").read_text()), signal.SIGTERM)
-    ran = set(re.findall(r"done +(\S+)", second["progress"]))
+    with own_docker(tmp_path_factory.mktemp("engine")):
+        second = built("--stack=second", f"--cache-from={place}")
+    ran = stages_run(second["progress"])
     assert not ran & {"conda", "os", "foundation"}, second["progress"]
     assert any(stage.startswith("wheels-small") for stage in ran)
     engine.output("rmi", first["image"])

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagebuilder.compat.judge import check_cell
-from imagebuilder.engine.buildkit import Build, build_image
+from imagebuilder.engine.building import build_image
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE
+from imagebuilder.engine.push import push
+from imagebuilder.engine.values import Build
 from imagebuilder.lock.conda import CondaSolver
 from imagebuilder.lock.network import site_network
 from imagebuilder.lock.site import Site
@@ -70,6 +72,6 @@ def _build_and_push(engine, cell, lock, kind, name, files, arguments, compressio
             build_network(engine, settings),
             arguments,
         )
-        build_image(engine, build, name, compression, lambda _: None)
-    engine.output("push", name)
-    engine.output("rmi", name)  # so that a build has to pull it
+        with engine.passing_name() as own_name:  # it goes again, so that a build has to pull the base
+            build_image(engine, build, own_name, compression, lambda _: None)
+            push(engine, own_name, name, compression)

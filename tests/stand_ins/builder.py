@@ -21,7 +21,7 @@ def remote_builder(engine):
         tempfile.TemporaryDirectory() as folder,
         socketserver.ThreadingUnixStreamServer(f"{folder}/socket", Relay) as server,
     ):
-        server.context, server.daemon_threads = engine.info["ClientInfo"]["Context"], True
+        server.context, server.daemon_threads = engine.own_builder, True
         threading.Thread(target=server.serve_forever).start()
         try:
             engine.output("buildx", "create", "--driver=remote", f"--name={name}", f"unix://{folder}/socket")

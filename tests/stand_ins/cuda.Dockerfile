@@ -2,9 +2,9 @@
 # It has that image's layout, variables and banner, with conda-forge's builds of NVIDIA's files on Debian 12.
 FROM base AS stand-in
 ARG CUDA
-RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=source=build/site,target=/run/site \
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=bind,source=build/site,target=/run/site \
     /run/site/with-site /run/site/install-apt build-essential
-RUN --mount=from=toolkit,source=/out/opt/cuda,target=/run/cuda <<'SCRIPT'
+RUN --mount=type=bind,from=toolkit,source=/out/opt/cuda,target=/run/cuda <<'SCRIPT'
 set -eu
 home=/usr/local/cuda-${CUDA%.*}
 mkdir "$home"

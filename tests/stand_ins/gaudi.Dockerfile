@@ -2,11 +2,11 @@
 # It has a system Python with a torch that pip did not install, and the vendor's SSH habits. It has none of
 # Habana's software: `habana-torch-plugin` is an empty package, there so that pip's guard has it to protect.
 FROM tools AS vendor-python
-RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=source=pins/vendor.txt,target=/pins \
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=bind,source=pins/vendor.txt,target=/pins \
     with-site install-conda /pins /opt/vendor
 
 FROM base AS stand-in
-RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=source=build/site,target=/run/site \
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=bind,source=build/site,target=/run/site \
     /run/site/with-site /run/site/install-apt build-essential git libtcmalloc-minimal4 openssh-client openssh-server
 COPY --from=vendor-python /opt/vendor /opt/vendor
 RUN <<'SCRIPT'

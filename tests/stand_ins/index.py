@@ -76,12 +76,15 @@ class Index(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def index(*packages, login=""):
+def index(*packages, login="", tls=None):
     """Yields the server: `url`, `packages` to change, and the paths it was `asked` for."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
         server.packages, server.login, server.asked = list(packages), login, []
         server.facts = {}  # file name -> keys such as upload-time and yanked
-        server.url = f"http://{login + '@' if login else ''}127.0.0.1:{server.server_port}/simple"
+        scheme, host = ("https", "localhost") if tls else ("http", "127.0.0.1")
+        server.url = f"{scheme}://{login + '@' if login else ''}{host}:{server.server_port}/simple"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()

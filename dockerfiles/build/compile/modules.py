@@ -12,8 +12,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ninja_build import OBJECTS, STORE, run_ninja
+from ninja_build import OBJECTS, run_ninja
 from sources import output_of, own_text
+from store import STORE, restore
 
 USED = Path("/modules")
 # gcc knows the levels by name from 11; Ubuntu 20.04 has 9.
@@ -95,13 +96,12 @@ def build_modules(commands: list[list[str]], job: dict[str, Any]) -> None:
     modules = split_into_modules(commands, march_for(job["cpu_baseline"], gcc_major()), job, toolchain())
     missing = []
     for module in modules:
-        if (STORE / stored_name(module)).exists():
+        if restore(stored_name(module), Path(output_of(module.link))):
             print(f"reused {Path(output_of(module.link)).name}", flush=True)
-            shutil.copy(STORE / stored_name(module), output_of(module.link))
         else:
             missing.append(module)
     if missing:
         compiles = {output_of(command): command for module in missing for command in module.compiles}
         run_ninja(list(compiles.values()), {stored_name(module): module.link for module in missing}, job)
     for module in modules:
-        shutil.copy(output_of(module.link), USED / stored_name(module))
+        shutil.copy(STORE / stored_name(module), USED)

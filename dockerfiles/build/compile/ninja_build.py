@@ -13,8 +13,8 @@ from typing import Any
 from lean_headers import LeanHeaders
 from precompiled import plan_headers
 from sources import output_of, own_text, source_of
+from store import restore, then_store
 
-STORE = Path("/compiled")  # a cache mount: it outlives this build, even a failed one
 OBJECTS = Path("/tmp/objects")
 
 
@@ -28,9 +28,9 @@ class Step:
 def jobs_and_threads(gigabytes_each: float) -> tuple[int, int]:
     """One job a core. Spare memory lets nvcc work on several GPUs at once, which shortens its long files."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and limit.read_text().strip() != "max":
-        memory = min(memory, int(limit.read_text()))
+    for limit in (Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")):
+        if limit.exists() and limit.read_text().strip() != "max":
+            memory = min(memory, int(limit.read_text()))
     cores, compilers = len(os.sched_getaffinity(0)), max(1, int(memory / 2**30 / gigabytes_each))
     jobs = min(cores, compilers)
     return jobs, min(cores, compilers // jobs)
@@ -51,11 +51,6 @@ def with_nvcc_flags(command: list[str], threads: int) -> list[str]:
     # Temporary files are otherwise named after nvcc's process id, which ends up in the object.
     own = [word for word in command if not word.startswith("--threads=")]
     return [*own, f"--threads={threads}", "--objdir-as-tempdir"]
-
-
-def then_store(script: str, output: str, name: str) -> str:
-    draft, stored = shlex.quote(f"{STORE}/.{name}"), shlex.quote(f"{STORE}/{name}")
-    return f"{{ {script}; }} && cp {shlex.quote(output)} {draft} && mv {draft} {stored}"
 
 
 def compile_steps(compiles: list[list[str]], lean: list[list[str]]) -> list[Step]:
@@ -92,9 +87,7 @@ def run_ninja(compiles: list[list[str]], links: dict[str, list[str]], job: dict[
     jobs, threads = jobs_and_threads(job["gigabytes_per_compiler"])
     missing = []
     for command in sorted(compiles, key=longest_first):
-        if (stored := STORE / Path(output_of(command)).name).exists():
-            shutil.copy(stored, OBJECTS)
-        else:
+        if not restore(Path(output_of(command)).name, Path(output_of(command))):
             missing.append(with_nvcc_flags(command, threads))
 
     lean: list[list[str]] = [[] for _ in missing]

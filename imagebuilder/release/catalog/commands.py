@@ -2,8 +2,9 @@
 
 import shlex
 
-from imagebuilder.cluster.flags import ACCELERATOR_FLAGS, UNLIMITED_MEMLOCK
-from imagebuilder.cluster.run import WORKSPACE
+from imagebuilder.cluster.flags import GAUDI_FLAGS, UNLIMITED_MEMLOCK
+from imagebuilder.cluster.mounts import WORKSPACE
+from imagebuilder.engine.docker import Docker
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.catalog.index import Commands, Signature
 from imagebuilder.release.published import PublishedImage
@@ -19,9 +20,9 @@ def commands_for(image: PublishedImage, signature: Signature | None) -> Commands
     tag = image.release.tag
     name = shlex.quote(f"{image.repository}:{tag}" if tag in image.tags else image.reference)
     if image.label("gaudi"):
-        devices = [*ACCELERATOR_FLAGS["gaudi"], "--network=host"]
+        devices = [*GAUDI_FLAGS, "--network=host"]
     else:
-        devices = [*ACCELERATOR_FLAGS["nvidia"], "--shm-size=16g"]
+        devices = [Docker.gpu_flag, "--shm-size=16g"]
     flags = shlex.join([*devices, "--cap-add=SYS_NICE", UNLIMITED_MEMLOCK])
     caller = f'--user="$(id -u):$(id -g)" --volume="$PWD":{WORKSPACE}'
     return Commands(

@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from imagebuilder.engine.buildkit import build_failure
-from imagebuilder.engine.buildlog import BuildLog
+from imagebuilder.engine.building import build_failure
+from imagebuilder.engine.buildlog import BuildahLog, BuildKitLog
 from imagebuilder.engine.machine import require_disk
 from imagebuilder.errors import NotReady
 from tests.product import imagebuilder
 
 
 def failure_of(output):
-    log = BuildLog()
+    log = BuildKitLog()
     lines = ["#7 [other 1/1] RUN x", "#8 [compile-x 1/1] RUN y", *(f"#8 1.5 {line}" for line in output)]
     for line in [*lines, "#7 0.1 error: unrelated", "#7 CANCELED", "#8 ERROR: exit code: 1"]:
         log.read(line)
@@ -45,17 +45,38 @@ def test_the_machines_troubles_are_told_from_the_stacks(line, fix):
 
 
 def test_too_little_disk_is_reported_with_both_figures(tmp_path):
-    engine = SimpleNamespace(info={"DockerRootDir": str(tmp_path)})
+    engine = SimpleNamespace(facts=SimpleNamespace(store=tmp_path))
     require_disk(engine, 1)
     with pytest.raises(NotReady, match=r"needs about \d+ GB .* \d+ GB are free"):
         require_disk(engine, 2 * shutil.disk_usage(tmp_path).total)
 
 
-@pytest.mark.parametrize(
-    "variables", [{"DOCKER_HOST": "tcp://127.0.0.1:1"}, {"IMAGEBUILDER_ENGINE": "no-such-docker"}]
-)
-@pytest.mark.parametrize("command", [["setup"], ["build", "--stack=llm-train"]])
+@pytest.mark.parametrize("variables", [{"DOCKER_HOST": "tcp://127.0.0.1:1"}, {"PATH": "/nowhere"}])
+@pytest.mark.parametrize("command", [["setup"], ["build", "--stack=llm-train"], ["test", "a"], ["clean"]])
 def test_a_missing_engine_is_reported_with_the_next_step(command, variables):
-    done = imagebuilder(*command, **variables)
+    done = imagebuilder(*command, **variables, IMAGEBUILDER_ENGINE="docker")
     assert done.returncode == 3
-    assert "ensure-engine" in done.stderr
+    assert "imagebuilder setup" in done.stderr
+
+
+def test_podmans_output_is_followed_stage_by_stage():
+    log = BuildahLog()
+    output = """[1/3] STEP 1/2: FROM base AS conda
+[1/3] STEP 2/2: RUN install
+--> Using cache 0123456789abcdef
+--> 0123456789ab
+[2/3] STEP 1/2: FROM base AS os
+[2/3] STEP 2/2: RUN apt
+error: harmless
+--> 0123456789ab
+[3/3] STEP 1/2: FROM base AS image
+[3/3] STEP 2/2: RUN fetch certificate
+error: the cause
+Error: building at STEP "RUN fetch certificate": while running runtime: exit status 7"""
+    for line in output.splitlines():
+        log.read(line)
+    states = {step.stage: step.state for step in log.steps.values() if step.stage}
+    assert states == {"conda": "cached", "os": "done", "image": "failed"}
+    failure = build_failure(log, Path("build.log"))
+    assert failure.exit_status == 1
+    assert "stage image:\n  error: the cause\n" in failure.message

@@ -3,16 +3,18 @@
 import json
 import subprocess
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import pytest
 
-from imagebuilder.engine.docker import Image
+from imagebuilder.engine.docker import Docker
+from imagebuilder.engine.values import Facts, Image
 from imagebuilder.verify.nodes import run_node_checks
 
 
-class StandInEngine:
+class StandInEngine(Docker):
     def __init__(self, kind, devices, report):
-        self.info = {"Runtimes": {"nvidia": {}, "habana": {}}}
+        self.facts = Facts("", "26", Path(), 0, runtimes=("nvidia", "habana"))
         self.kind, self.devices, self.report = kind, devices, report
         self.started, self.launched = [], []
 

@@ -10,18 +10,17 @@ import pytest
 from imagebuilder.cluster import flags
 from imagebuilder.cluster.mounts import Mount, parse_mount
 from imagebuilder.cluster.run import RunRequest, run_command
-from imagebuilder.engine.docker import Image
+from imagebuilder.engine.docker import Docker
+from imagebuilder.engine.values import Facts, Image
 from imagebuilder.errors import BadInput
 from imagebuilder.keys import make_keys
 
 MEMLOCK = "--ulimit=memlock=-1:-1"
 
 
-class StandInEngine:
-    program = "docker"
-
-    def __init__(self, kind="cuda", runtimes=(), refuses="", bridge=True, security=()):
-        self.info = {"Runtimes": dict.fromkeys(runtimes), "MemTotal": 64 * 2**30, "SecurityOptions": security}
+class StandInEngine(Docker):
+    def __init__(self, kind="cuda", runtimes=(), refuses="", bridge=True, rootless=False):
+        self.facts = Facts("", "26", Path(), 64 * 2**30, rootless, tuple(runtimes))
         self.kind, self.refuses, self.bridge = kind, refuses, bridge
 
     def image(self, reference):
@@ -88,7 +87,7 @@ def test_the_host_network_is_for_clusters_and_engines_with_no_bridge(tmp_path):
 
 
 def test_under_a_rootless_engine_root_is_the_caller():
-    assert not [flag for flag in arguments(StandInEngine(security=["name=rootless"])) if "--user" in flag]
+    assert not [flag for flag in arguments(StandInEngine(rootless=True)) if "--user" in flag]
 
 
 def test_a_mount_at_the_workspace_replaces_the_current_folder(tmp_path):

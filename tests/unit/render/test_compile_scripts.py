@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from imagebuilder.engine.caches import sound_modules
 from imagebuilder.paths import BUILT_IN
 
 
@@ -87,7 +88,7 @@ def test_gcc_parses_the_headers_that_a_source_names_or_else_all(
         (include / name).parent.mkdir(parents=True, exist_ok=True)
         (include / name).write_text(text)
     monkeypatch.chdir(tmp_path / "own")
-    monkeypatch.setattr(script("ninja_build"), "STORE", tmp_path)
+    monkeypatch.setattr(script("store"), "STORE", tmp_path)
     command = [
         "g++",
         f"-I{include}",
@@ -103,7 +104,19 @@ def test_gcc_parses_the_headers_that_a_source_names_or_else_all(
     output = subprocess.check_output(step.script, shell=True, text=True)
     assert set(re.findall(r"add\.h|cat\.h|casters\.h", (tmp_path / "own/x.d").read_text())) == parsed
     assert ("all of torch" in output) is falls_back
-    assert (tmp_path / "x.o").read_bytes() == (tmp_path / "own/x.o").read_bytes()
+    assert script("store").restore("x.o", tmp_path / "again.o")
+    assert (tmp_path / "again.o").read_bytes() == (tmp_path / "own/x.o").read_bytes()
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b"\0" + b[1:]])
+def test_a_damaged_module_is_neither_reused_nor_passed_on(script, tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(script("store"), "STORE", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(script("store").then_store("echo code >out", "out", "a.so"), shell=True, check=True)
+    assert list(sound_modules(tmp_path)) == ["a.so"]
+    (tmp_path / "a.so").write_bytes(damage((tmp_path / "a.so").read_bytes()))
+    assert not script("store").restore("a.so", tmp_path / "again")
+    assert not sound_modules(tmp_path)
 
 
 @pytest.mark.parametrize(("gcc", "flag"), [(9, "-march=haswell"), (11, "-march=x86-64-v3")])

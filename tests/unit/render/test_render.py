@@ -32,7 +32,7 @@ def test_every_locked_package_is_installed_and_every_mount_exists(cell):
     pins = "".join(text for name, text in files.items() if name.startswith("pins/"))
     packages = lock_of(cell).packages
     assert all(pin.sha256 in pins for pin in packages.wheels + packages.conda + packages.python)
-    for source in re.findall(r"--mount=source=([^,]+)", files["Dockerfile"]):
+    for source in re.findall(r"--mount=type=bind,source=([^,]+)", files["Dockerfile"]):
         assert any(name == source or name.startswith(f"{source}/") for name in files)
 
 

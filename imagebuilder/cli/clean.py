@@ -1,0 +1,18 @@
+import click
+
+from imagebuilder.engine.choice import open_engine
+from imagebuilder.pipeline.clean import clean
+from imagebuilder.spec.settings import load_settings
+
+
+@click.command("clean")
+@click.option("--keep-images", is_flag=True, help="Remove only caches, logs and leftovers.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
+def command(keep_images: bool, dry_run: bool) -> None:
+    """Remove the images that `build` made, its caches and logs, and what a crash has left.
+
+    Settings, locks, pulled images, images in use and everyone else's build cache stay.
+
+    Example: imagebuilder clean --keep-images
+    """
+    clean(open_engine(load_settings()), click.echo, keep_images=keep_images, dry_run=dry_run)

@@ -1,0 +1,35 @@
+from functools import partial
+from pathlib import Path
+
+import click
+
+from imagebuilder.cluster.names import default_file
+from imagebuilder.engine.choice import open_engine
+from imagebuilder.lock.site import Site
+from imagebuilder.spec.settings import load_settings
+
+
+@click.command("export")
+@click.argument("image")
+@click.option(
+    "--format",
+    "kind",
+    required=True,
+    type=click.Choice(["sif", "sqsh"]),
+    help="sif for Apptainer, sqsh for enroot and Pyxis.",
+)
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Default: the image's name and tag, here."
+)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def command(image: str, kind: str, out: Path | None, force: bool) -> None:
+    """Write IMAGE as the file that Apptainer or enroot runs, and print its path.
+
+    Example: imagebuilder export IMAGE --format sif --out llm-train.sif
+    """
+    from imagebuilder.cluster.export import export_image
+
+    settings, out = load_settings(), out or default_file(image, kind)
+    say = partial(click.echo, err=True)
+    export_image(open_engine(settings), Site(settings), image, kind, out, say, force=force)
+    click.echo(out)

@@ -1,0 +1,79 @@
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from imagebuilder.cluster.job.kubernetes import Extras, kubernetes_file
+from imagebuilder.cluster.job.request import Job
+from imagebuilder.cluster.job.slurm import FILE_KINDS, slurm_file
+from imagebuilder.cluster.mounts import parse_mount
+from imagebuilder.errors import BadInput
+from imagebuilder.files import write_atomically
+
+MOST_NODES = 2048
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command("job")
+@click.argument("image")
+@click.argument("command", nargs=-1, required=True, metavar="-- SCRIPT [ARGS]...")
+@click.option("--scheduler", required=True, type=click.Choice(["slurm", "kubernetes"]))
+@click.option("--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="Default: 1.")
+@click.option(
+    "--gpus-per-node",
+    type=click.IntRange(0, 128),
+    default=1,
+    metavar="G",
+    help="Default: 1. With 0, each node runs one process on its CPUs.",
+)
+@click.option("--cpus-per-node", type=click.IntRange(1), metavar="N", help="Default on Slurm: whole nodes.")
+@click.option("--accelerator", type=click.Choice(["nvidia", "gaudi"]), help="Default: by IMAGE's name.")
+@click.option(
+    "--mount",
+    "mounts",
+    multiple=True,
+    metavar="SRC:DST[:ro]",
+    help="A path on the nodes, or on Kubernetes pvc:CLAIM. Repeatable.",
+)
+@click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="Set a variable. Repeatable.")
+@click.option(
+    "--launcher", type=click.Choice(["torchrun", "deepspeed"]), default="torchrun", show_default=True
+)
+@click.option("--keys", type=click.Path(path_type=Path), help="A folder from `keygen`. Starts sshd.")
+@click.option("--checkpoint-dir", metavar="DIR", help="Have the doctor examine it, as the job sees it.")
+@click.option("--name", "given_name", metavar="NAME", help="Default: the script's.")
+@click.option("--runtime", type=click.Choice(list(FILE_KINDS)), help="Slurm. Default: pyxis for a .sqsh.")
+@click.option("--rdma", metavar="RESOURCE[=N]", help="Kubernetes: the RDMA device plugin's resource.")
+@click.option("--secret", metavar="NAME", help="Kubernetes: a Secret whose keys become variables.")
+@click.option("--out", type=FILE, help="Write this file. Default: stdout.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def command(
+    scheduler: str,
+    mounts: tuple[str, ...],
+    runtime: str | None,
+    rdma: str | None,
+    secret: str | None,
+    out: Path | None,
+    force: bool,
+    **wishes: Any,
+) -> None:
+    """Write a job that runs the doctor on each node, and then SCRIPT once for each GPU.
+
+    IMAGE is a name in a registry or, for Slurm, a file from `export`.
+
+    \b
+    Example: imagebuilder job llm-train.sif --scheduler slurm --nodes 2 --gpus-per-node 8 \\
+               --mount /data:/data -- train.py --epochs 3 | sbatch
+    """
+    if (rdma or secret) if scheduler == "slurm" else runtime:
+        raise click.UsageError("--runtime is for Slurm, and --rdma and --secret are for Kubernetes.")
+    if out and out.exists() and not force:
+        raise BadInput(f"{out} exists.", "Give --out another file, or add --force to replace it.")
+    job = Job(mounts=[parse_mount(text, here=False) for text in mounts], **wishes)
+    file = slurm_file(job, runtime) if scheduler == "slurm" else kubernetes_file(job, Extras(rdma, secret))
+    if out:
+        write_atomically(out, os.fsencode(file.text))
+    click.echo(os.fsencode(f"{out}\n" if out else file.text), nl=False)
+    for note in file.notes:
+        click.echo(f"note: {note}", err=True)

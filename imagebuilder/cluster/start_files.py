@@ -1,0 +1,54 @@
+"""The files from which Apptainer and enroot read what an engine reads from an image's configuration."""
+
+import json
+import re
+import shlex
+
+from imagebuilder.engine.values import Image
+from imagebuilder.errors import Refused
+
+# Both mount the home folder, where a `pip install --user` for another Python would hide the image's torch.
+ADDED_ENVIRONMENT = {"PYTHONNOUSERSITE": "1"}
+DRIVER_LIBRARIES = "export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs\n"
+
+
+def apptainer_files(image: Image) -> dict[str, str]:
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in _environment(image).items())
+    return {
+        ".singularity.d/": "",
+        ".singularity.d/libs/": "",  # --nv mounts the driver here
+        ".singularity.d/env/": "",
+        # Apptainer knows both names: the first sets PATH, and --env is applied after the second.
+        ".singularity.d/env/10-docker2singularity.sh": f"#!/bin/sh\n{exports}",
+        ".singularity.d/env/99-base.sh": f"#!/bin/sh\n{DRIVER_LIBRARIES}",
+        ".singularity.d/runscript": f"#!/bin/sh\n{_start(image)}",
+        ".singularity.d/labels.json": json.dumps(image.labels, indent=1) + "\n",
+    }
+
+
+def enroot_files(image: Image) -> dict[str, str]:
+    environment = _environment(image)
+    if broken := [name for name, value in environment.items() if "\n" in value]:
+        raise Refused(
+            f"enroot cannot keep the line break in the image's {broken[0]}.", "Use --format sif instead."
+        )
+    # enroot drops the outer quotes, and fills in ${NAME} from the host: here an unset one keeps that apart.
+    lines = (
+        f'{name}="{value}"\n'.replace("${", "$${IMAGEBUILDER_UNSET}{") for name, value in environment.items()
+    )
+    return {
+        "etc/environment": "".join(lines),
+        "etc/fstab": "",
+        "etc/rc": f"cd {shlex.quote(image.workdir or '/')} || exit\n{_start(image)}",
+    }
+
+
+def _environment(image: Image) -> dict[str, str]:
+    """Neither runtime can set a variable that a shell could not name."""
+    variables = {**ADDED_ENVIRONMENT, **image.env}
+    return {name: value for name, value in variables.items() if re.fullmatch(r"(?a)[A-Za-z_]\w*", name)}
+
+
+def _start(image: Image) -> str:
+    default = shlex.join(image.command or (() if image.entrypoint else ("/bin/sh",)))
+    return f'[ $# -gt 0 ] || set -- {default}\nexec {shlex.join(image.entrypoint)} "$@"\n'

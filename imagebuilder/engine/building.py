@@ -1,0 +1,140 @@
+"""Runs one build, and says why it failed."""
+
+import os
+import re
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from imagebuilder.engine.buildlog import BuildLog, Step
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Build
+from imagebuilder.errors import FREE_SOME_DISK, Failure, NotReady, Refused
+from imagebuilder.leftovers import never_orphaned
+
+SECRET_VARIABLE = "IMAGEBUILDER_BUILD_SECRET"
+KEPT = "finished steps are kept."
+CAUSES: list[tuple[str, type[Failure], str]] = [
+    (r"no space left on device|disk quota exceeded", NotReady, FREE_SOME_DISK),
+    (
+        r"Killed signal terminated|signal 9|cannot allocate memory|\bKilled$|exit (code:|status) 137",
+        NotReady,
+        f"A process was killed, most likely for memory. Give the engine more, and build again; {KEPT}",
+    ),
+    (
+        r"hash mismatch|did NOT match",
+        Refused,
+        "The index or mirror serves another file than the lock pins, so it was not installed. "
+        f"Have the mirror fetch it afresh, and build again; {KEPT}",
+    ),
+    (r"certificate", NotReady, "Name this site's CA with `imagebuilder setup --ca-bundle FILE`."),
+    (
+        r"cannot connect to the docker daemon|error reading from server|code = Unavailable",
+        NotReady,
+        f"Start the engine and build again; {KEPT}",
+    ),
+    (
+        r"failure resolving|could not resolve|dns error|timed out|network timeout|too slow|"
+        r"connection refused|failed to (fetch|connect)|error: 5\d\d",
+        NotReady,
+        f"Run `imagebuilder setup` to look at the build's network and mirrors, and build again; {KEPT}",
+    ),
+]
+
+_clients: set[subprocess.Popen[str]] = set()
+_stopping = threading.Event()
+
+
+def build_image(
+    engine: Engine, build: Build, name: str, compression: str, on_step: Callable[[Step], None]
+) -> None:
+    exports = [f"--cache-to={cache}" for cache in build.cache_to]
+    _run(engine, build, [*engine.image_output(build, name, compression), *exports], on_step)
+
+
+@contextmanager
+def exporting_ahead(engine: Engine, build: Build, stage: str, compression: str) -> Iterator[None]:
+    """Compresses and unpacks a stage in the background. Whatever fails there fails again in the build."""
+    with engine.passing_name() as name:
+        output = [f"--target={stage}", *engine.image_output(build, name, compression)]
+        with _client(engine, build, output, subprocess.DEVNULL):
+            yield
+
+
+def export_stage(engine: Engine, build: Build, stage: str, folder: Path) -> None:
+    _run(engine, build, [f"--target={stage}", *engine.folder_output(folder)], lambda _: None)
+
+
+def stop_builds() -> None:
+    """Ends the builds of other threads, which an interruption does not reach."""
+    _stopping.set()
+    for client in list(_clients):
+        client.terminate()
+
+
+@contextmanager
+def _client(
+    engine: Engine, build: Build, output: Sequence[str], stdout: int
+) -> Iterator[subprocess.Popen[str]]:
+    command = [
+        engine.program,
+        *engine.build_flags(build),
+        *("--platform=linux/amd64", f"--secret=id=site,env={SECRET_VARIABLE}"),
+        *(f"--build-arg={name}={value}" for name, value in build.arguments.items()),
+        *(f"--build-context={name}={folder}" for name, folder in build.named_contexts.items()),
+        *output,
+        str(build.context),
+    ]
+    with (
+        subprocess.Popen(
+            command,
+            env={**os.environ, **engine.build_environment(), SECRET_VARIABLE: build.site_secret},
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as client,
+        never_orphaned(client.pid),
+    ):
+        _clients.add(client)
+        try:
+            if _stopping.is_set():
+                client.terminate()
+            yield client
+            client.wait()
+        finally:
+            client.terminate()
+            _clients.discard(client)
+
+
+def _run(engine: Engine, build: Build, output: Sequence[str], on_step: Callable[[Step], None]) -> None:
+    progress = engine.new_build_log()
+    with (
+        build.log.open("a", encoding="utf-8", buffering=1) as log,
+        _client(engine, build, output, subprocess.PIPE) as client,
+    ):
+        assert client.stdout
+        for line in map(build.redact, client.stdout):
+            log.write(line)
+            if (step := progress.read(line.rstrip())) and step.stage:
+                on_step(step)
+    if client.returncode:
+        if _stopping.is_set():
+            raise KeyboardInterrupt
+        engine.require_answer()
+        raise build_failure(progress, build.log)
+
+
+def build_failure(progress: BuildLog, log: Path) -> Failure:
+    stage, lines, error = progress.failure()
+    evidence = "\n".join(f"  {line}" for line in lines or [error])
+    message = f"The build failed{f' in stage {stage}' if stage else ''}:\n{evidence}\nThe full log is {log}"
+    # The error's start quotes the command.
+    symptoms = f"{evidence}\n{error.rpartition(chr(34))[2]}"
+    for pattern, failure, fix in CAUSES:
+        if re.search(pattern, symptoms, re.IGNORECASE | re.MULTILINE):
+            return failure(message, fix)
+    return Refused(message, f"Correct the cause and build again; {KEPT}")

@@ -1,0 +1,46 @@
+"""Which engine this machine uses."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.docker import Docker
+from imagebuilder.engine.own_podman import install_podman, launcher
+from imagebuilder.engine.podman import Podman
+from imagebuilder.lock.site import Site
+from imagebuilder.spec.settings import Settings
+
+
+def open_engine(settings: Settings) -> Engine:
+    """Starts nothing. A Docker that is installed but down is never passed over for Podman."""
+    if (settings.engine or _installed()) == "docker":
+        return Docker()
+    return Podman(str(launcher()), has_bridge=False) if launcher().exists() else Podman()
+
+
+def ensure_engine(site: Site, say: Callable[[str], None]) -> Engine:
+    """Installs Podman if there is no engine, or if the machine's Podman is the one to use and too old."""
+    has_none = not site.settings.engine and not shutil.which("docker")
+    engine = Podman() if has_none and not launcher().exists() else open_engine(site.settings)
+    if not isinstance(engine, Podman) or sys.platform != "linux":
+        return engine
+    if launcher().exists() or not shutil.which(engine.program) or engine.is_too_old:
+        say(f"Podman from conda-forge; to run it yourself, put {launcher().parent} on PATH")
+        install_podman(site)
+    return open_engine(site.settings)
+
+
+def _installed() -> str:
+    docker = shutil.which("docker")
+    if docker and not _is_podman_in_disguise(Path(docker)):
+        return "docker"
+    return "podman" if docker or shutil.which("podman") or launcher().exists() else "docker"
+
+
+def _is_podman_in_disguise(docker: Path) -> bool:
+    """The package podman-docker installs a short script by that name."""
+    return docker.resolve().name == "podman" or (
+        docker.stat().st_size < 4096 and b"podman" in docker.read_bytes()
+    )

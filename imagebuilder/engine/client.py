@@ -1,0 +1,159 @@
+"""What imagebuilder asks of a container engine. Its command line knows the user's contexts and logins."""
+
+import json
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from imagebuilder.engine.buildlog import BuildLog
+from imagebuilder.engine.values import Build, Facts, Image
+from imagebuilder.errors import NotReady
+from imagebuilder.leftovers import temporary_name, undone_by
+
+OWNER_LABEL = "imagebuilder.temporary=true"
+ANSWER_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Engine(ABC):
+    program: str
+    gpu_flag: ClassVar[str]
+    training_flags: ClassVar[tuple[str, ...]] = ()  # lift this engine's own defaults
+
+    @abstractmethod
+    def read_facts(self, info: dict[str, Any]) -> Facts | None:
+        """None unless `info` is a running engine's answer."""
+
+    @abstractmethod
+    def require_builder(self, name: str | None = None) -> None:
+        """Finds out in seconds, not halfway through, if this engine or its named builder cannot build."""
+
+    @abstractmethod
+    def has_default_bridge(self) -> bool: ...
+
+    @abstractmethod
+    def build_flags(self, build: Build) -> list[str]:
+        """The verb, and the flags that only this engine takes."""
+
+    @abstractmethod
+    def image_output(self, build: Build, name: str, compression: str) -> list[str]: ...
+
+    @abstractmethod
+    def folder_output(self, folder: Path) -> list[str]: ...
+
+    @abstractmethod
+    def new_build_log(self) -> BuildLog: ...
+
+    @abstractmethod
+    def build_cache_bytes(self) -> int: ...
+
+    @abstractmethod
+    def prune_own_build_cache(self) -> None: ...
+
+    @abstractmethod
+    def registry_error(self, reference: str, timeout: float) -> str:
+        """Empty if the registry has the image."""
+
+    def build_environment(self) -> Mapping[str, str]:
+        return {}
+
+    def remote(self, reference: str) -> list[str]:
+        """How `pull` and `push` are given this name."""
+        return ["--", reference]
+
+    def pushed_compression(self, wanted: str) -> str:
+        return wanted
+
+    def copy_for_push(self, name: str, copy: str, compression: str) -> None:
+        self.output("tag", name, copy)
+
+    def push_flags(self, compression: str) -> list[str]:
+        return []
+
+    def call(
+        self, *arguments: str, stdin: str = "", timeout: float | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs one engine command and leaves its exit status to the caller."""
+        try:
+            return subprocess.run(
+                [self.program, *arguments],
+                input=stdin,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=timeout,
+            )
+        except FileNotFoundError:
+            raise NotReady(
+                f"There is no container engine: `{self.program}` is not on PATH.",
+                "Install Docker or Podman. On Linux, `imagebuilder setup` installs Podman for you.",
+            ) from None
+
+    def output(self, *arguments: str, stdin: str = "") -> str:
+        """Runs one engine command that has to succeed."""
+        done = self.call(*arguments, stdin=stdin)
+        if done.returncode:
+            self.require_answer()
+            raise NotReady(
+                f"`{self.program} {arguments[0]}` failed: {done.stderr.strip()}",
+                "Run `imagebuilder setup` to look at the engine and its disk.",
+            )
+        return done.stdout.strip()
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self.require_answer()
+
+    def require_answer(self) -> Facts:
+        """Asks afresh, which tells an engine that has died from a command that has failed."""
+        try:
+            done = self.call("info", "--format", "{{json .}}", timeout=ANSWER_SECONDS)
+            info: dict[str, Any] = json.loads(done.stdout) if done.stdout.startswith("{") else {}
+            reason = " ".join(info.get("ServerErrors") or [done.stderr.strip()])
+        except subprocess.TimeoutExpired:
+            info, reason = {}, f"no answer in {ANSWER_SECONDS} s"
+        if facts := self.read_facts(info):
+            return facts
+        raise NotReady(
+            f"No container engine answers: {reason}",
+            "Start it or correct DOCKER_HOST, and run this again; finished work is kept. "
+            "`imagebuilder setup --engine podman` needs no daemon.",
+        )
+
+    def image(self, reference: str) -> Image | None:
+        """The image if the engine holds it. Never pulls."""
+        done = self.call("image", "inspect", "--", reference)
+        if done.returncode:
+            self.require_answer()
+            return None
+        return Image.from_inspection(json.loads(done.stdout)[0])
+
+    @contextmanager
+    def container(
+        self, image: str, command: Sequence[str], flags: Sequence[str] = (), *, start: bool = True
+    ) -> Iterator[str]:
+        """Starts a container in the background, yields its name, and removes it whatever happens."""
+        name = temporary_name()
+        own = [f"--name={name}", f"--label={OWNER_LABEL}", "--stop-timeout=0"]
+        with undone_by(self.program, "rm", "--force", "--volumes", name):
+            self.output(*(["run", "--detach"] if start else ["create"]), *own, *flags, "--", image, *command)
+            yield name
+
+    @contextmanager
+    def private_network(self) -> Iterator[str]:
+        name = temporary_name()
+        with undone_by(self.program, "network", "rm", name):
+            self.output("network", "create", "--internal", f"--label={OWNER_LABEL}", name)
+            yield name
+
+    @contextmanager
+    def passing_name(self) -> Iterator[str]:
+        """A name for an image, which is taken off it again."""
+        name = f"imagebuilder/temporary:{temporary_name()}"
+        with undone_by(self.program, "rmi", name):
+            yield name

@@ -1,0 +1,115 @@
+"""Podman, which builds the same Dockerfiles with Buildah, one stage after another."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from imagebuilder.engine.buildlog import BuildahLog, BuildLog
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Build, Facts
+from imagebuilder.errors import BadInput, NotReady
+from imagebuilder.paths import cache_folder
+from imagebuilder.registry.reference import Reference, is_loopback
+
+OLDEST_PODMAN = (5, 6)  # the first that knows COPY --link
+CACHE_LABEL = "imagebuilder.cache"
+IDS_NEEDED = 65535  # apt works as `nobody`
+
+
+def working_folder() -> Path:
+    """For Buildah's cache mounts and temporary files, which would otherwise stay in /var/tmp."""
+    return cache_folder() / "podman"
+
+
+@dataclass(frozen=True)
+class Podman(Engine):
+    program: str = "podman"
+    has_bridge: bool = True
+    gpu_flag = "--device=nvidia.com/gpu=all"
+    # Its 2048 threads are too few for data loaders, and SELinux would deny the mounts and the GPUs.
+    training_flags = ("--pids-limit=-1", "--security-opt=label=disable")
+
+    def read_facts(self, info: dict[str, Any]) -> Facts | None:
+        if "host" not in info:
+            return None
+        version, rootless = info["version"]["Version"], info["host"]["security"]["rootless"]
+        return Facts(
+            title=f"Podman {version}{', rootless' if rootless else ''}",
+            version=version,
+            store=Path(info["store"]["graphRoot"]),
+            memory=info["host"]["memTotal"],
+            rootless=rootless,
+            info=info,
+        )
+
+    @property
+    def is_too_old(self) -> bool:
+        return tuple(map(int, re.findall(r"\d+", self.facts.version)[:2])) < OLDEST_PODMAN
+
+    def require_builder(self, name: str | None = None) -> None:
+        if name:
+            raise BadInput(
+                f"The builder {name} needs Docker.", "Leave out --builder, or use --engine docker."
+            )
+        if self.is_too_old:
+            raise NotReady(
+                f"Podman {self.facts.version} is too old to link layers.",
+                "Run `imagebuilder setup --engine podman`, which installs a newer one beside it.",
+            )
+        ranges = self.facts.info["host"]["idMappings"]["uidmap"] or ()
+        if self.facts.rootless and sum(each["size"] for each in ranges) < IDS_NEEDED:
+            raise NotReady(
+                "Podman cannot install OS packages for this user, who has no subordinate user ids.",
+                "Ask an administrator for `newuidmap` (package uidmap or shadow-utils) and 65536 ids in "
+                f"/etc/subuid and /etc/subgid. Then run `{self.program} system migrate`.",
+            )
+
+    def has_default_bridge(self) -> bool:
+        return self.has_bridge
+
+    def build_flags(self, build: Build) -> list[str]:
+        return [
+            *("build", "--layers", "--format=oci", "--pull=never", f"--layer-label={CACHE_LABEL}=true"),
+            *("--identity-label=false", "--http-proxy=false"),  # proxies come in the secret
+            *(["--network=host"] if build.network == "host" else []),
+            *([f"--secret=id=ca,src={build.ca_bundle}"] if build.ca_bundle else []),
+        ]
+
+    def build_environment(self) -> Mapping[str, str]:
+        working_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        return {"TMPDIR": str(working_folder())}
+
+    def image_output(self, build: Build, name: str, compression: str) -> list[str]:
+        return [f"--tag={name}", f"--unsetlabel={CACHE_LABEL}"]
+
+    def folder_output(self, folder: Path) -> list[str]:
+        return [f"--output=type=local,dest={folder}"]
+
+    def new_build_log(self) -> BuildLog:
+        return BuildahLog()
+
+    def build_cache_bytes(self) -> int:
+        rows = json.loads(self.output("system", "df", "--format=json"))
+        return int(next(row["RawSize"] for row in rows if row["Type"] == "Images"))
+
+    def prune_own_build_cache(self) -> None:
+        self.output("image", "prune", "--force", "--external", f"--filter=label={CACHE_LABEL}")
+        shutil.rmtree(working_folder(), ignore_errors=True)
+
+    def registry_error(self, reference: str, timeout: float) -> str:
+        done = self.call("manifest", "inspect", *self.remote(reference), timeout=timeout)
+        # It has fetched a manifest by the time that it finds it to be no list.
+        found = not done.returncode or "single images as manifest lists" in done.stderr
+        return "" if found else done.stderr.strip().rpartition("Error: ")[2]
+
+    def remote(self, reference: str) -> list[str]:
+        """As Docker reads it: a short name is Docker Hub's, and loopback needs no TLS."""
+        name = Reference.parse(reference)
+        return [*(["--tls-verify=false"] if is_loopback(name.host) else []), "--", str(name)]
+
+    def push_flags(self, compression: str) -> list[str]:
+        return ["--format=oci", f"--compression-format={compression}", "--force-compression"]

@@ -1,0 +1,67 @@
+"""What is said to an engine and heard from it, in the same form for Docker and Podman."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Facts:
+    title: str
+    version: str
+    store: Path
+    memory: int
+    rootless: bool = False
+    runtimes: tuple[str, ...] = ()
+    has_containerd_store: bool = False  # only that one keeps layers compressed, and shares them
+    info: Mapping[str, Any] = field(default_factory=dict, repr=False)  # in the engine's own form
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    size: int
+    labels: Mapping[str, str]
+    env: Mapping[str, str]
+    digests: tuple[str, ...]  # under which registries have served it
+    user: str
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    workdir: str = ""
+
+    @classmethod
+    def from_inspection(cls, found: Mapping[str, Any]) -> "Image":
+        config = found.get("Config") or {}
+        # Podman lists the platform's manifest beside the index, and gives the one that was pulled as Digest.
+        digests = [found.get("Digest"), *(name.rpartition("@")[2] for name in found.get("RepoDigests") or ())]
+        return cls(
+            id="sha256:" + found["Id"].removeprefix("sha256:"),
+            size=found["Size"],
+            labels=config.get("Labels") or {},
+            env={name: value for name, _, value in (e.partition("=") for e in config.get("Env") or [])},
+            digests=tuple(dict.fromkeys(filter(None, digests))),
+            user=config.get("User") or "",
+            entrypoint=tuple(config.get("Entrypoint") or ()),
+            command=tuple(config.get("Cmd") or ()),
+            workdir=config.get("WorkingDir") or "",
+        )
+
+    @property
+    def digest(self) -> str:
+        return self.digests[0] if self.digests else self.id
+
+
+@dataclass(frozen=True)
+class Build:
+    context: Path
+    log: Path
+    site_secret: str
+    ca_bundle: str | None = None
+    network: str = "default"
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    named_contexts: Mapping[str, Path] = field(default_factory=dict)
+    redact: Callable[[str], str] = str
+    builder: str | None = None  # a buildx builder other than the engine's own
+    cache_from: Sequence[str] = ()
+    cache_to: Sequence[str] = ()

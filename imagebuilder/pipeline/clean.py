@@ -1,0 +1,84 @@
+"""Frees what imagebuilder made, and nothing else."""
+
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from imagebuilder.cluster.names import is_local_name
+from imagebuilder.engine.client import Engine
+from imagebuilder.engine.sweep import abandoned, remove
+from imagebuilder.errors import Refused
+from imagebuilder.inimage.manifest import LABEL_PREFIX
+from imagebuilder.leftovers import is_abandoned
+from imagebuilder.paths import cache_folder, state_folder
+
+CACHES = ("bases", "begun", "compiled", "conda-contents", "conda-index", "notes")
+OUR_ENDING = re.compile(r'.*CMD \["bash"\].*\n.*ENTRYPOINT \["/usr/local/bin/ml-entrypoint"\]')
+
+
+@contextmanager
+def caches_in_use(*, alone: bool = False) -> Iterator[None]:
+    """Builds share the caches with each other, and wait while they are being cleaned."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with (cache_folder() / "in-use").open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        except BlockingIOError:
+            raise Refused("A build is using the caches.", "Clean once it has ended.") from None
+        yield
+
+
+def clean(engine: Engine, say: Callable[[str], None], *, keep_images: bool, dry_run: bool) -> None:
+    with caches_in_use(alone=True):
+        for what, undo in _things(engine, keep_images):
+            reason = None if dry_run else undo()
+            say(f"kept {what}: {reason}" if reason else f"{'would remove' if dry_run else 'removed'} {what}")
+
+
+def _things(engine: Engine, keep_images: bool) -> Iterator[tuple[str, Callable[[], str | None]]]:
+    """Files come first: on a full disk, an engine may need room before it can delete anything."""
+    folders = [*(cache_folder() / name for name in CACHES), state_folder() / "logs"]
+    for parent in (cache_folder(), Path(tempfile.gettempdir())):
+        folders += [
+            path for path in parent.glob(".imagebuilder-*") if is_abandoned(path.name) and _is_mine(path)
+        ]
+    folders += [] if keep_images else [state_folder() / "records"]
+    for folder in filter(Path.exists, folders):
+        yield str(folder), partial(shutil.rmtree, folder)
+    for kind, name in abandoned(engine):
+        yield f"{kind} {name}", partial(remove, engine, kind, name)
+    for name in [*_superseded_images(engine), *([] if keep_images else _built_images(engine))]:
+        yield f"image {name}", partial(remove, engine, "image", name)
+    yield "imagebuilder's part of the build cache", engine.prune_own_build_cache
+
+
+def _built_images(engine: Engine) -> list[str]:
+    """By the names that `build` gave. Images made from them inherit the label, and are someone's own."""
+    listing = ("images", f"--filter=label={LABEL_PREFIX}id", "--format={{.Repository}}:{{.Tag}}")
+    names = []
+    for name in sorted(filter(is_local_name, engine.output(*listing).split())):
+        labels = image.labels if (image := engine.image(name)) else {}
+        title, version = (labels.get(f"org.opencontainers.image.{key}") for key in ("title", "version"))
+        names += [name] * name.endswith(f"/{title}:{version}")
+    return names
+
+
+def _superseded_images(engine: Engine) -> list[str]:
+    """Those that lost their name to a later build, and end in our own last two instructions."""
+    listing = ("images", "--quiet", "--filter=dangling=true", f"--filter=label={LABEL_PREFIX}id")
+    return [
+        image
+        for image in sorted(set(engine.output(*listing).split()))
+        if engine.output("image", "inspect", "--format={{len .RepoDigests}}", image) == "0"
+        and OUR_ENDING.match(engine.output("history", "--no-trunc", "--format={{.CreatedBy}}", image))
+    ]
+
+
+def _is_mine(path: Path) -> bool:
+    return path.lstat().st_uid == os.getuid() and not path.is_symlink()

@@ -1,0 +1,53 @@
+"""Holding a run at a known point, and looking at what it leaves."""
+
+import threading
+from contextlib import contextmanager
+
+from imagebuilder.engine.podman import Podman
+from imagebuilder.leftovers import NAME
+from tests.stand_ins.http import answering
+
+
+def leftovers(engine, *folders):
+    listings = [
+        ("ps", "--all", "--format={{.Names}}"),
+        ("network", "ls", "--format={{.Name}}"),
+        ("images", "--format={{.Repository}}:{{.Tag}}"),
+    ]
+    names = [name for listing in listings for name in engine.output(*listing).split()]
+    names += [str(path) for folder in folders for pattern in (".*", "*/.*") for path in folder.glob(pattern)]
+    found = [name for name in names if NAME.search(name) or ":candidate" in name]
+    if isinstance(engine, Podman):
+        found += engine.output("ps", "--all", "--external", "--format={{.Names}}").split()
+    return found
+
+
+@contextmanager
+def gate():
+    """A server that answers once it is `opened`. Its `step` holds a build until then."""
+    reached, opened = threading.Event(), threading.Event()
+
+    def answer(_):
+        reached.set()
+        opened.wait(300)
+        return 200, {}, b""
+
+    with answering(answer) as server:
+        server.reached, server.opened = reached, opened
+        server.step = f"curl --silent --noproxy '*' {server.url}"
+        try:
+            yield server
+        finally:
+            opened.set()
+
+
+def ending(run):
+    """Its exit status and the rest of its stderr."""
+    errors = run.communicate(timeout=600)[1]
+    assert "Traceback" not in errors, errors
+    return run.returncode, errors
+
+
+def wait_for_line(run, text):
+    seen = []
+    assert any(seen.append(line) or text in line for line in run.stderr), "".join(seen)
