@@ -115,7 +115,8 @@ def equal_digests(f):
 def same_gpu_code(f):
     pairs = [(f["slim gpu code"], f["tuned gpu code"]), (f["together gpu code"], f["tuned full gpu code"])]
     same = [ours.get(name) == theirs.get(name) for ours, theirs in pairs for name in ours | theirs]
-    return f"{sum(same)} of {len(same)} modules", bool(same) and all(same)
+    kernels = sum(count for ours, _ in pairs for count, _ in ours.values())
+    return f"{sum(same)} of {len(same)} modules, with {kernels:,} kernels", bool(same) and all(same)
 
 
 ROWS = [

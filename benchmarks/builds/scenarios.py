@@ -4,6 +4,7 @@ import json
 import re
 import statistics
 import time
+from pathlib import Path
 
 from benchmarks.builds import baselines
 from benchmarks.builds.bed import DEVEL, PLAIN_OS, timed
@@ -12,11 +13,7 @@ from imagebuilder.engine.push import recompressed
 
 COMPILED = re.compile(r"compile-[\w-]+: \[\d+/\d+\] (\S+\.o)$", re.MULTILINE)
 STACKS = ["pytorch", "llm-train", "deepspeed-full"]
-# For each module of DeepSpeed, a hash of its GPU code. Names in unnamed namespaces hold the source's path.
-GPU_CODE = r"""cd /opt/env/lib/python3*/site-packages/deepspeed/ops
-for module in $(find . -name '*.so'); do
-  echo "${module##*/}" $(cuobjdump -sass "$module" 2>/dev/null | grep -E '^\s+/\*|arch =' | sort | sha256sum)
-done"""
+GPU_CODE = Path(__file__).with_name("gpu_code.py").read_text()
 
 
 def conventional(bed, figures):
@@ -147,7 +144,5 @@ def _stage_digests(bed, name):
 
 
 def _gpu_code(bed, name):
-    script = ["--entrypoint=bash", name, "-c", GPU_CODE]
-    return dict(
-        line.split()[:2] for line in bed.engine.output("run", "--rm", "--network=none", *script).splitlines()
-    )
+    script = ["--entrypoint=/opt/env/bin/python", name, "-c", GPU_CODE, "/opt/env/lib"]
+    return json.loads(bed.engine.output("run", "--rm", "--network=none", *script))

@@ -114,7 +114,8 @@ def _run(engine: Engine, build: Build, output: Sequence[str], on_step: Callable[
     progress = engine.new_build_log()
     with (
         build.log.open("a", encoding="utf-8", buffering=1) as log,
-        _client(engine, build, output, subprocess.PIPE) as client,
+        engine.one_build() as own_flags,
+        _client(engine, build, [*own_flags, *output], subprocess.PIPE) as client,
     ):
         assert client.stdout
         for line in map(build.redact, client.stdout):

@@ -59,6 +59,11 @@ class Engine(ABC):
     def registry_error(self, reference: str, timeout: float) -> str:
         """Empty if the registry has the image."""
 
+    @contextmanager
+    def one_build(self) -> Iterator[list[str]]:
+        """Yields more flags for a build, by which whatever it leaves is found and removed."""
+        yield []
+
     def build_environment(self) -> Mapping[str, str]:
         return {}
 

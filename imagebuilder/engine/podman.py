@@ -3,7 +3,8 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ from imagebuilder.engine.buildlog import BuildahLog, BuildLog
 from imagebuilder.engine.client import Engine
 from imagebuilder.engine.values import Build, Facts
 from imagebuilder.errors import BadInput, NotReady
+from imagebuilder.leftovers import temporary_name, undone_by
 from imagebuilder.paths import cache_folder
 from imagebuilder.registry.reference import Reference, is_loopback
 
 OLDEST_PODMAN = (5, 6)  # the first that knows COPY --link
 CACHE_LABEL = "imagebuilder.cache"
 IDS_NEEDED = 65535  # apt works as `nobody`
+REMOVE_CONTAINERS = """cd "$1"/*-containers && grep -l "$2" */userdata/buildah.json | cut -d/ -f1 |
+xargs --no-run-if-empty "$0" rm --force"""
 
 
 def working_folder() -> Path:
@@ -78,6 +82,13 @@ class Podman(Engine):
             *(["--network=host"] if build.network == "host" else []),
             *([f"--secret=id=ca,src={build.ca_bundle}"] if build.ca_bundle else []),
         ]
+
+    @contextmanager
+    def one_build(self) -> Iterator[list[str]]:
+        """A build that is cut short leaves its containers. They take no label, but note its secrets' names."""
+        name = temporary_name()
+        with undone_by("/bin/sh", "-c", REMOVE_CONTAINERS, self.program, self.facts.store, name):
+            yield [f"--secret=id={name},src=/dev/null"]
 
     def build_environment(self) -> Mapping[str, str]:
         working_folder().mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from imagebuilder.errors import BadInput
@@ -10,6 +11,7 @@ from imagebuilder.spec.settings import PREFIX, Settings
 PYPI = "pypi"
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 GITHUB = "https://github.com"
+SHORTEST_SECRET = 6
 
 
 def without_login(url: str) -> str:
@@ -87,4 +89,20 @@ class Site:
         """Mirrors are named, not spelt out: some carry their token in the path."""
         for name, url in sorted(self.mirrors.items(), key=lambda item: -len(item[1])):
             text = text.replace(without_login(url), f"<{name}>")
+        for secret in self._secrets:
+            text = text.replace(secret, "<secret>")
         return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        """Passwords, and tokens in a user's place. Taking out a very short one would garble other words."""
+        urls = (
+            urlsplit(url if "://" in url else f"//{url}")
+            for url in (self.mirrors | self.proxies).values()
+            if "@" in url
+        )
+        given = {url.password or url.username or "" for url in urls}
+        spellings = {
+            spelt for secret in given for spelt in (secret, unquote(secret)) if len(spelt) >= SHORTEST_SECRET
+        }
+        return sorted(spellings, key=len, reverse=True)

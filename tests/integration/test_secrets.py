@@ -59,7 +59,7 @@ def test_no_secret_reaches_a_layer_the_history_a_lock_or_a_log(engine, project, 
             "--ca-bundle=ca.pem",
         ]
         fields = {"pip_sources": {package: "corp", public: "plain"}, "apt": ["ed"]}
-        write_stack(project, **fields, run=["env; pip config list"])
+        write_stack(project, **fields, run=["env; cat $NETRC"])
         result = built(*flags, "--no-test")
         assert any(asked.target.endswith(".whl") for asked in proxy.asked)
         write_stack(project, **fields, run=["env; pip download --index-url $INDEX_CORP none"])
