@@ -32,15 +32,17 @@ def enroot_files(image: Image) -> dict[str, str]:
         raise Refused(
             f"enroot cannot keep the line break in the image's {broken[0]}.", "Use --format sif instead."
         )
-    # enroot drops the outer quotes, and fills in ${NAME} from the host: here an unset one keeps that apart.
-    lines = (
-        f'{name}="{value}"\n'.replace("${", "$${IMAGEBUILDER_UNSET}{") for name, value in environment.items()
-    )
     return {
-        "etc/environment": "".join(lines),
+        "etc/environment": "".join(f"{name}={_for_enroot(value)}\n" for name, value in environment.items()),
         "etc/fstab": "",
         "etc/rc": f"cd {shlex.quote(image.workdir or '/')} || exit\n{_start(image)}",
     }
+
+
+def _for_enroot(value: str) -> str:
+    """enroot drops outer quotes twice, and fills in ${NAME} from the host unless an unset name splits it."""
+    quotes = '""' if re.fullmatch(r"""["'].*["']\s*""", value) else '"'
+    return quotes + value.replace("${", "$${IMAGEBUILDER_UNSET}{") + quotes
 
 
 def _environment(image: Image) -> dict[str, str]:

@@ -85,14 +85,18 @@ class Podman(Engine):
 
     @contextmanager
     def one_build(self) -> Iterator[list[str]]:
-        """A build that is cut short leaves its containers. They take no label, but note its secrets' names."""
+        """A build that is cut short leaves its containers. They have no label, but name its secrets."""
         name = temporary_name()
         with undone_by("/bin/sh", "-c", REMOVE_CONTAINERS, self.program, self.facts.store, name):
             yield [f"--secret=id={name},src=/dev/null"]
 
     def build_environment(self) -> Mapping[str, str]:
         working_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        return {"TMPDIR": str(working_folder())}
+        # Unless it is told, a rootless Podman would look for its running state in TMPDIR too.
+        running = Path(self.facts.info["host"]["remoteSocket"]["path"].removeprefix("unix://")).parents[1]
+        return {"TMPDIR": str(working_folder())} | (
+            {"XDG_RUNTIME_DIR": str(running)} if self.facts.rootless else {}
+        )
 
     def image_output(self, build: Build, name: str, compression: str) -> list[str]:
         return [f"--tag={name}", f"--unsetlabel={CACHE_LABEL}"]

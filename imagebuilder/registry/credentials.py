@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,13 +50,13 @@ def _from_docker(host: str) -> Login | None:
 
 
 def _podman_files() -> list[Path]:
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    default = f"{runtime}/containers/auth.json" if runtime else f"/run/containers/{os.getuid()}/auth.json"
-    paths = [
-        Path(os.environ.get("REGISTRY_AUTH_FILE") or default),
-        config_folder().parent / "containers/auth.json",
-    ]
-    return [path for path in paths if os.access(path, os.R_OK)]
+    uid, runtime = os.getuid(), os.environ.get("XDG_RUNTIME_DIR")
+    runtimes = [runtime] if runtime else [f"/run/user/{uid}", f"{tempfile.gettempdir()}/storage-run-{uid}"]
+    paths = [Path(folder, "containers/auth.json") for folder in (*runtimes, str(config_folder().parent))]
+    paths.append(Path(f"/run/containers/{uid}/auth.json"))
+    if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
+        return [Path(chosen)]
+    return [path for path in paths if os.access(path, os.R_OK) and path.stat().st_uid == uid]
 
 
 def _from_file(path: Path, host: str, key: str) -> Login | None:

@@ -76,6 +76,10 @@ def cluster(engine, os_image, tmp_path_factory):
             "--shm-size=2g",
             f"--network={stack.enter_context(engine.private_network())}",
         ]
+        # With conda-forge's libfuse 3.18, a statx call on the mounted image is never answered.
+        older = conda_program("libfuse3", Site(load_settings()), "3.17.*").parents[1]
+        old, new = ((each / "lib/libfuse3.so").resolve() for each in (older, prefix))
+        flags += [f"--volume={old}:{new}:ro"]
         flags += [f"--volume={folder}:{folder}" for folder in (prefix, home)]
         nodes = {
             host: stack.enter_context(

@@ -6,7 +6,7 @@ import pytest
 
 from tests.product import built, imagebuilder, statuses, write_stack
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.full, pytest.mark.docker]
 AWKWARD = """ a "b" $HOME ${HOME} $(id) \\ 'c' `d` # e\\"""
 
 
@@ -41,7 +41,6 @@ def test_a_sif_keeps_the_images_environment_and_passes_its_checks(engine, cluste
     assert not list(cluster.home.glob(".*"))
 
 
-@pytest.mark.full
 def test_a_sqsh_holds_what_enroot_reads(cluster, image):
     """Apptainer mounts it here; enroot is in no package archive."""
     sqsh = cluster.export(image, "sqsh")
@@ -50,7 +49,6 @@ def test_a_sqsh_holds_what_enroot_reads(cluster, image):
     assert cluster.shell(f"apptainer exec {sqsh} sh /etc/rc pwd").stdout == "/workspace\n"
 
 
-@pytest.mark.full
 def test_the_smoke_tests_pass_in_the_sif_as_in_the_engine(cluster, small_sif, small_image):
     expected = statuses(json.loads(imagebuilder("test", small_image, "--json").stdout))
     assert smoke_tests(cluster, small_sif) | {"labels": "passed"} == expected

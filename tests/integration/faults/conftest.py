@@ -9,9 +9,10 @@ from tests.integration.faults.aftermath import leftovers
 def nothing_is_left(engine, project, monkeypatch):
     (project / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(project / "tmp"))
+    in_use = set(leftovers(engine, project, cache_folder()))  # by other fixtures
     yield
-    eventually(lambda: not leftovers(engine, project, cache_folder()))
-    assert leftovers(engine, project, cache_folder()) == []
+    eventually(lambda: in_use.issuperset(leftovers(engine, project, cache_folder())))
+    assert set(leftovers(engine, project, cache_folder())) - in_use == set()
     built = engine.output(
         "images", "--filter=label=imagebuilder.stack=mine", "--format={{.Repository}}:{{.Tag}}"
     )

@@ -1,5 +1,6 @@
 """Disks that fill, an engine that dies and a compiler that the kernel kills. They need root."""
 
+import json
 import os
 import secrets
 import shutil
@@ -80,14 +81,23 @@ def test_a_compiler_is_killed_for_memory(project):
     assert stages_run(built("--stack=mine", "--no-test")["progress"]) <= {"image", "export"}
 
 
-def test_a_damaged_cached_module_is_compiled_again(small_build, registry, project):
-    stack = {"extends": "llm-train", "deepspeed_ops": ["async_io"]}
+def test_a_damaged_cached_module_reaches_no_image_and_is_replaced(engine, small_build, registry, project):
+    def deepspeed_layer(name):
+        (image,) = json.loads(engine.output("image", "inspect", name))
+        stages = image["Config"]["Labels"]["imagebuilder.layers"].split(",")
+        return image["RootFS"]["Layers"][stages.index("built-deepspeed") - len(stages)]
+
     (project / "matrix.yaml").write_text(SMALL_MATRIX.read_text().replace("small:", "mine:"))
-    write_stack(project, **stack)
+    # Other OS packages, so that the wheel is put together again.
+    write_stack(
+        project, extends="llm-train", deepspeed_ops=["cpu_adam", "fused_adam", "async_io"], apt=["ed"]
+    )
     (module,) = cache_folder().glob("compiled/*/async_io_op-*.so")
     sound = module.read_bytes()
-    module.write_bytes(sound[:5000] + bytes(100) + sound[5100:])
-    assert built("--stack=mine", "--base=slim", f"--registry-mirror={registry}", "--no-test")
+    module.write_bytes(sound[:5000] + b"damage" + sound[5006:])
+    again = built("--stack=mine", "--base=slim", f"--registry-mirror={registry}", "--no-test")
+    assert "compile-deepspeed" in stages_run(again["progress"])
+    assert deepspeed_layer(again["image"]) == deepspeed_layer(small_build["image"])
     assert module.read_bytes() == sound
 
 

@@ -25,5 +25,6 @@ def test_an_images_text_stays_text_for_apptainer(value, word):
 
 def test_enroot_is_kept_from_filling_in_a_value():
     assert 'A="$${IMAGEBUILDER_UNSET}{HOME}"\n' in enroot_files(image("${HOME}"))["etc/environment"]
+    assert """A=""'a'""\n""" in enroot_files(image("'a'"))["etc/environment"]
     with pytest.raises(Refused, match="line break"):
         enroot_files(image("a\nB=c"))
