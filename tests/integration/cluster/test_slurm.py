@@ -58,6 +58,6 @@ def test_each_gpu_gets_a_rank_and_text_stays_text(cluster, small_sif, launcher):
 
 def test_the_doctors_error_stops_the_job_and_so_does_a_ranks(cluster, small_sif):
     status, log = submit(cluster, small_sif, "--nodes=2", "--checkpoint-dir=/opt", "--", "touch", "trained")
-    assert status and "Errors: 1" in log and not (cluster.home / "trained").exists(), log
+    assert status and "cannot be written" in log and not (cluster.home / "trained").exists(), log
     status, log = submit(cluster, small_sif, "--nodes=2", "--", "sh", "-c", "[ $RANK = 0 ] && sleep 999")
     assert status, log
