@@ -9,7 +9,7 @@ from typing import Literal
 
 BUILDKIT_LINE = re.compile(r"#(\d+) (.*)")
 BUILDKIT_STAGE = re.compile(r"\[([\w.-]+) +\d+/\d+\] (\w+)")
-BUILDAH_STEP = re.compile(r"(?:\[\d+/\d+\] )?STEP \d+/\d+: (\w+) (.*)")
+BUILDAH_STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: (\w+) (.*)")
 TELLING = re.compile(r"\berror\b|^E: |FAILED|fatal|Killed|No space left|×|╰─▶|cause:|curl: \(", re.IGNORECASE)  # noqa: RUF001
 SHOWN_LINES = 12
 SHOWN_WIDTH = 300
@@ -80,13 +80,17 @@ class BuildahLog(BuildLog):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stage, self.step, self.started = "", Step("", "", "done"), 0.0
+        self.stages: dict[str, str] = {}  # by number: one stage can wait while others run
+        self.step, self.started = Step("", "", "done"), 0.0
 
     def read(self, line: str) -> Step | None:
         step = self.step
         if match := BUILDAH_STEP.match(line):
-            self.stage = match[2].split()[-1] if match[1] == "FROM" else self.stage
-            self.step, self.started = Step(self.stage if match[1] == "RUN" else "", line), time.monotonic()
+            number, instruction, rest = match.groups("")
+            if instruction == "FROM":
+                self.stages[number] = rest.split()[-1]
+            stage = self.stages.get(number, "") if instruction == "RUN" else ""
+            self.step, self.started = Step(stage, line), time.monotonic()
             self.steps[str(len(self.steps))] = self.step
             return self.step
         if step.state != "running":

@@ -65,11 +65,11 @@ def test_podmans_output_is_followed_stage_by_stage():
 [1/3] STEP 2/2: RUN install
 --> Using cache 0123456789abcdef
 --> 0123456789ab
+[3/3] STEP 1/2: FROM base AS image
 [2/3] STEP 1/2: FROM base AS os
 [2/3] STEP 2/2: RUN apt
 error: harmless
 --> 0123456789ab
-[3/3] STEP 1/2: FROM base AS image
 [3/3] STEP 2/2: RUN fetch certificate
 error: the cause
 Error: building at STEP "RUN fetch certificate": while running runtime: exit status 7"""
