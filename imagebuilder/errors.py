@@ -28,8 +28,18 @@ class NotReady(Failure):
     exit_status = 3
 
 
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def require_known_format(what: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise BadInput(
+            f"{what} has format {found}; this imagebuilder reads up to {newest}.", "Upgrade imagebuilder."
+        )
+
+
 def machine_failure(error: OSError) -> NotReady:
     place = f"{error.filename}: " if error.filename else ""
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    fix = FREE_SOME_DISK if is_full else "Correct that, and run this again."
+    fix = FREE_SOME_DISK if is_full_disk(error) else "Correct that, and run this again."
     return NotReady(f"{place}{error.strerror or error}.", fix)

@@ -13,13 +13,14 @@ from imagebuilder.inimage.entrypoint.settings import (
     KNOWN_HOSTS,
     USER_KEY,
 )
+from imagebuilder.outputs import writing_to
 
 # A key folder often lies in the project that is being trained.
 IGNORE_FILE = ".gitignore"
 
 
 def make_keys(folder: Path, force: bool = False) -> None:
-    try:
+    with writing_to(folder, "Name a folder that you can write to."):
         present = [name for name in KEY_FILES if os.path.lexists(folder / name)]
         if present and not force:
             raise BadInput(
@@ -36,10 +37,6 @@ def make_keys(folder: Path, force: bool = False) -> None:
                 (draft / file).replace(folder / file)
         if is_empty:
             (folder / IGNORE_FILE).write_text("*\n")
-    except OSError as error:
-        raise BadInput(
-            f"Cannot write keys to {folder}: {error.strerror}.", "Name a folder that you can write to."
-        ) from None
 
 
 def require_keys(folder: Path) -> None:

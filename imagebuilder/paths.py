@@ -1,6 +1,7 @@
 """Where imagebuilder's own files and the user's settings, state and cache live."""
 
 import os
+from enum import Enum
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
@@ -18,6 +19,22 @@ def state_folder() -> Path:
 
 def cache_folder() -> Path:
     return _user_folder("XDG_CACHE_HOME", ".cache")
+
+
+class Cached(Enum):
+    """What is kept only to save time, and `clean` removes."""
+
+    BASES = "bases"
+    BEGUN = "begun"
+    COMPILED = "compiled"
+    CONDA_CONTENTS = "conda-contents"
+    CONDA_INDEX = "conda-index"
+    NOTES = "notes"
+    STAGES = "stages"
+
+    @property
+    def folder(self) -> Path:
+        return cache_folder() / self.value
 
 
 def _user_folder(variable: str, default: str) -> Path:

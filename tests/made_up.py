@@ -7,7 +7,7 @@ from dataclasses import replace
 from imagebuilder.inimage.checks.catalog import checks_for
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.lock.store import BUILT_IN_LOCKS, lock_name
-from imagebuilder.registry.content import OCI_CONFIG, OCI_MANIFEST, RawManifest
+from imagebuilder.registry.content import OCI_MANIFEST, RawManifest
 from imagebuilder.release.notes import Device, Identity, Promotion, Record, now
 from imagebuilder.release.reading import read_image
 from imagebuilder.release.store import put_note
@@ -18,6 +18,7 @@ from imagebuilder.render.describe import labels_for
 from imagebuilder.render.dockerfile import render
 from tests.cells import default_cell, lock_of
 
+OCI_CONFIG = "application/vnd.oci.image.config.v1+json"
 LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+zstd"
 LAYERS = {"base": b"b" * 3000, "torch": b"t" * 2000, "python": b"p" * 500, "os": b"o" * 300}
 

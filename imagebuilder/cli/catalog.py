@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.spec.settings import load_settings
 
 
@@ -35,5 +36,5 @@ def command(source: str, out: Path, identity: str | None, force: bool) -> None:
 
     index = write_catalog(Repository.open(source, load_settings()), out, force=force, identity=identity)
     count = len(index.images)
-    click.echo(f"{index.repository} has {count} nightly or stable image{'s' * (count != 1)}.", err=True)
+    say(f"{index.repository} has {count} nightly or stable image{'s' * (count != 1)}.")
     click.echo(out / "index.html")

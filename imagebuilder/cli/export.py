@@ -1,8 +1,8 @@
-from functools import partial
 from pathlib import Path
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.cluster.names import default_file
 from imagebuilder.engine.choice import open_engine
 from imagebuilder.lock.site import Site
@@ -30,6 +30,5 @@ def command(image: str, kind: str, out: Path | None, force: bool) -> None:
     from imagebuilder.cluster.export import export_image
 
     settings, out = load_settings(), out or default_file(image, kind)
-    say = partial(click.echo, err=True)
     export_image(open_engine(settings), Site(settings), image, kind, out, say, force=force)
     click.echo(out)

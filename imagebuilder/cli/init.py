@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.spec.starter import STACK, write_starter
 
 
@@ -26,7 +27,7 @@ def command(folder: Path, force: bool, workflows: str | None) -> None:
     for path in write_starter(folder, force=force, workflows=workflows):
         click.echo(path)
     if workflows:
-        click.echo("Commit these, and set the repository's Pages source to GitHub Actions.", err=True)
+        say("Commit these, and set the repository's Pages source to GitHub Actions.")
         return
     enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-    click.echo(f"Edit the stack, then: {enter}imagebuilder build --stack {STACK}", err=True)
+    say(f"Edit the stack, then: {enter}imagebuilder build --stack {STACK}")

@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.cluster.job.kubernetes import Extras, kubernetes_file
 from imagebuilder.cluster.job.request import Job
 from imagebuilder.cluster.job.slurm import FILE_KINDS, slurm_file
 from imagebuilder.cluster.mounts import parse_mount
-from imagebuilder.errors import BadInput
 from imagebuilder.files import write_atomically
+from imagebuilder.outputs import require_new_file, writing_to
 
 MOST_NODES = 2048
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -68,12 +69,13 @@ def command(
     """
     if (rdma or secret) if scheduler == "slurm" else runtime:
         raise click.UsageError("--runtime is for Slurm, and --rdma and --secret are for Kubernetes.")
-    if out and out.exists() and not force:
-        raise BadInput(f"{out} exists.", "Give --out another file, or add --force to replace it.")
+    if out:
+        require_new_file(out, force=force)
     job = Job(mounts=[parse_mount(text, here=False) for text in mounts], **wishes)
     file = slurm_file(job, runtime) if scheduler == "slurm" else kubernetes_file(job, Extras(rdma, secret))
     if out:
-        write_atomically(out, os.fsencode(file.text))
+        with writing_to(out):
+            write_atomically(out, os.fsencode(file.text))
     click.echo(os.fsencode(f"{out}\n" if out else file.text), nl=False)
     for note in file.notes:
-        click.echo(f"note: {note}", err=True)
+        say(f"note: {note}")

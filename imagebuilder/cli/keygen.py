@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.keys import make_keys
 
 
@@ -17,4 +18,4 @@ def command(folder: Path, force: bool) -> None:
     """
     make_keys(folder, force)
     click.echo(folder.absolute())
-    click.echo("Copy this folder to every node, and give it to `imagebuilder run` as --keys.", err=True)
+    say("Copy this folder to every node, and give it to `imagebuilder run` as --keys.")

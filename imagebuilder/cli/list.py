@@ -2,6 +2,7 @@ import json
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.compat import report
 from imagebuilder.pipeline.cells import Selection, select_cells
@@ -41,9 +42,7 @@ def command(selection: Selection, as_json: bool, actions: bool, runners: str, wa
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
     if refused := sum(not cell["ok"] for cell in cells):
-        click.echo(
-            f"{refused} of these cannot work on the nvidia base; `imagebuilder check` says why.", err=True
-        )
+        say(f"{refused} of these cannot work on the nvidia base; `imagebuilder check` says why.")
 
 
 def _words(text: str) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.cli.site import site_options
 from imagebuilder.lock.site import Site
@@ -40,13 +41,9 @@ def command(
     require_possible(cells)
     locks = []
     for cell in cells:
-        result = ensure_lock(cell, site, _say, locked=locked, upgrade=upgrade, folder=out)
+        result = ensure_lock(cell, site, say, locked=locked, upgrade=upgrade, folder=out)
         locks.append({"id": cell.id, "path": str(result.path), "written": result.written})
         if not as_json:
             click.echo(f"{'written' if result.written else 'current'}  {result.path}")
     if as_json:
         click.echo(json.dumps({"locks": locks}, indent=2))
-
-
-def _say(text: str) -> None:
-    click.echo(text, err=True)

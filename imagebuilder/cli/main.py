@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.errors import Failure, machine_failure
 
 if TYPE_CHECKING:
@@ -57,10 +58,10 @@ class LazyGroup(click.Group):
             raise
         except (Failure, OSError) as error:
             failure = machine_failure(error) if isinstance(error, OSError) else error
-            click.echo(f"error: {failure}", err=True)
+            say(f"error: {failure}")
             sys.exit(failure.exit_status)
         except KeyboardInterrupt as interrupt:
-            click.echo("\nInterrupted. Run the command again to go on; finished work is kept.", err=True)
+            say("\nInterrupted. Run the command again to go on; finished work is kept.")
             sys.exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT))
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from imagebuilder.cli.machines import base_option, driver_option
+from imagebuilder.cli.messages import say
 from imagebuilder.cli.selection import gpu_option, matrix_option
 from imagebuilder.compat import report
 from imagebuilder.compat.pick import pick, runs_on_machines
@@ -48,4 +49,4 @@ def command(
     if ready:
         remarks += ["Cells of the matrix that run there too:", *(f"  {cell}" for cell in ready)]
     for remark in remarks:
-        click.echo(remark, err=True)
+        say(remark)

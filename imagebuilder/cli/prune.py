@@ -4,6 +4,7 @@ import json
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.spec.settings import load_settings
 
 
@@ -30,7 +31,7 @@ def command(repo: str, confirm: bool, keep_days: int, keep_last: int, as_json: b
 
     repository, policy = Repository.open(repo, load_settings()), Policy(keep_days, keep_last)
     if confirm:
-        verdicts = prune(repository, policy, lambda each: click.echo(f"deleted {each.name}", err=True))
+        verdicts = prune(repository, policy, lambda each: say(f"deleted {each.name}"))
     else:
         verdicts = plan(repository, policy)
     going = [each for each in verdicts if not each.kept]

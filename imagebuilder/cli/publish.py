@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from imagebuilder.cli.caches import cache_options
+from imagebuilder.cli.messages import say
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.cli.site import site_options
 from imagebuilder.pipeline.cells import Selection, select_cells
@@ -56,14 +57,14 @@ def command(
     from imagebuilder.release.outcome import job_summary
 
     options = Options(locked=locked, pull=pull, cache_from=cache_from, cache_to=cache_to)
-    publisher = open_publisher(to, key, selection, settings, options, _say)
+    publisher = open_publisher(to, key, selection, settings, options, say)
     outcomes = []
     for cell in cells:
         with BuildProgress() as progress:
             outcome = publisher.publish(cell, progress)
         outcomes.append(outcome)
         if outcome.failure:
-            _say(f"error: {cell.id}: {outcome.failure}")
+            say(f"error: {cell.id}: {outcome.failure}")
         if not as_json:
             click.echo("\n  ".join([f"{outcome.action:<9} {cell.id}", *outcome.tags]))
     if as_json:
@@ -72,7 +73,3 @@ def command(
         with Path(summary).open("a", encoding="utf-8") as file:
             file.write(job_summary(outcomes))
     sys.exit(max((outcome.failure.exit_status for outcome in outcomes if outcome.failure), default=0))
-
-
-def _say(text: str) -> None:
-    click.echo(text, err=True)

@@ -1,10 +1,10 @@
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.cli.site import site_options
 from imagebuilder.lock.site import Site
@@ -30,6 +30,5 @@ def command(selection: Selection, site_flags: dict[str, Any], out: Path, locked:
     settings = load_settings(site_flags)
     cells = select_cells(selection, every=False, base=settings.base, real_os=settings.real_os)
     require_possible(cells)
-    say = partial(click.echo, err=True)
     for build_command in render_cells(cells, Site(settings), out, say, locked=locked, force=force):
         click.echo(shlex.join(build_command))

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.cluster.background import start_in_background
 from imagebuilder.cluster.flags import ACCELERATORS
 from imagebuilder.cluster.mounts import parse_mount
@@ -51,7 +52,7 @@ def command(mounts: tuple[str, ...], only_print: bool, **options: Any) -> None:
         pull_if_missing(engine, request.image)
     run = run_command(engine, request)
     for note in run.notes:
-        click.echo(f"note: {note}", err=True)
+        say(f"note: {note}")
     if only_print:
         click.echo(shlex.join(run.arguments))
     elif request.detach:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from imagebuilder.cli.messages import say
 from imagebuilder.cli.report import print_checks, print_progress
 from imagebuilder.engine.choice import open_engine
 from imagebuilder.inimage.checks.result import as_document, count
@@ -86,5 +87,5 @@ def command(
     if junit:
         junit.write_text(junit_xml({image: results}), encoding="utf-8")
     if recorder:
-        click.echo(recorder.attach(place | as_document(results)), err=True)
+        say(recorder.attach(place | as_document(results)))
     sys.exit(1 if count(results, "failed") else 0)

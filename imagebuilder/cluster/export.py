@@ -1,19 +1,19 @@
 """Writes an image as one file for Apptainer or enroot. Its root is streamed into SquashFS, never unpacked."""
 
-import io
 import shutil
 import subprocess
-import tarfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from imagebuilder.cluster.pull import pull_if_missing
 from imagebuilder.cluster.start_files import apptainer_files, enroot_files
 from imagebuilder.engine.client import Engine
-from imagebuilder.errors import FREE_SOME_DISK, BadInput, NotReady
+from imagebuilder.errors import FREE_SOME_DISK, NotReady
 from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.programs import conda_program
 from imagebuilder.lock.site import Site
+from imagebuilder.outputs import require_new_file, writing_to
+from imagebuilder.render.context import as_tar
 
 START_FILES = {"sif": apptainer_files, "sqsh": enroot_files}
 # gzip is the one compression that every cluster's kernel can mount.
@@ -33,19 +33,18 @@ def export_image(
     *,
     force: bool,
 ) -> None:
-    if out.exists() and not (force and out.is_file()):
-        raise BadInput(f"{out} exists.", "Give --out another file, or add --force to replace it.")
+    require_new_file(out, force=force)
     image = pull_if_missing(engine, reference)
     files = START_FILES[kind](image)
     sqfstar = conda_program("squashfs-tools", site, ">=4.6").with_name("sqfstar")
     apptainer = (shutil.which("apptainer") or conda_program("apptainer", site)) if kind == "sif" else None
-    with scratch_folder(out.parent) as folder:
+    with writing_to(out), scratch_folder(out.parent) as folder:
         result = folder / "root.sqsh"
         say(f"Compressing {reference}")
         with engine.container(
             image.id, [], ["--network=none", "--entrypoint=true"], start=False
         ) as container:
-            _run(engine.program, "cp", "-", f"{container}:/", input=_as_tar(files))
+            _run(engine.program, "cp", "-", f"{container}:/", input=as_tar(files))
             _squash(engine, container, sqfstar, result)
         if apptainer:
             root, result = result, folder / "image.sif"
@@ -73,16 +72,3 @@ def _run(*command: str | Path, **streams: object) -> None:
         reason = done.stderr.decode(errors="replace").strip()
         fix = FREE_SOME_DISK if "no space left" in reason.lower() else "Correct that, and run this again."
         raise NotReady(f"{Path(command[0]).name} failed: {reason}", fix)
-
-
-def _as_tar(files: Mapping[str, str]) -> bytes:
-    """A name that ends in a slash is a folder."""
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.type = tarfile.DIRTYPE if name.endswith("/") else tarfile.REGTYPE
-            member.mode = 0o755 if member.isdir() or text.startswith("#!") else 0o644
-            member.size = len(text.encode())
-            tar.addfile(member, io.BytesIO(text.encode()))
-    return archive.getvalue()

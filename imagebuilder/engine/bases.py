@@ -9,7 +9,7 @@ from imagebuilder.engine.client import Engine
 from imagebuilder.engine.values import Image
 from imagebuilder.errors import BadInput
 from imagebuilder.files import write_atomically
-from imagebuilder.paths import cache_folder
+from imagebuilder.paths import Cached
 from imagebuilder.spec.settings import Settings
 
 REGISTRY_SECONDS = 8
@@ -49,7 +49,7 @@ def why_unreachable(engine: Engine, reference: str) -> str:
 
 
 def contents_of(engine: Engine, reference: str, image: Image) -> Contents:
-    remembered = cache_folder() / "bases" / f"{image.id.partition(':')[2]}.json"
+    remembered = Cached.BASES.folder / f"{image.id.partition(':')[2]}.json"
     if remembered.exists():
         return Contents(**json.loads(remembered.read_bytes()))
     done = engine.call("run", "--rm", "--network=none", "--entrypoint=sh", reference, "-c", PROBE)

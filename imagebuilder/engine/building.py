@@ -10,6 +10,7 @@ from pathlib import Path
 
 from imagebuilder.engine.buildlog import BuildLog, Step
 from imagebuilder.engine.client import Engine
+from imagebuilder.engine.kept_stages import keep_stages_below
 from imagebuilder.engine.values import Build
 from imagebuilder.errors import FREE_SOME_DISK, Failure, NotReady, Refused
 from imagebuilder.leftovers import never_orphaned
@@ -51,6 +52,7 @@ def build_image(
     engine: Engine, build: Build, name: str, compression: str, on_step: Callable[[Step], None]
 ) -> None:
     exports = [f"--cache-to={cache}" for cache in build.cache_to]
+    keep_stages_below(engine, build, "image", lambda flags: _run(engine, build, flags, on_step))
     _run(engine, build, [*engine.image_output(build, name, compression), *exports], on_step)
 
 
@@ -64,7 +66,11 @@ def exporting_ahead(engine: Engine, build: Build, stage: str, compression: str) 
 
 
 def export_stage(engine: Engine, build: Build, stage: str, folder: Path) -> None:
-    _run(engine, build, [f"--target={stage}", *engine.folder_output(folder)], lambda _: None)
+    def run(flags: Sequence[str]) -> None:
+        _run(engine, build, flags, lambda _: None)
+
+    keep_stages_below(engine, build, stage, run)
+    run([f"--target={stage}", *engine.folder_output(folder)])
 
 
 def stop_builds() -> None:

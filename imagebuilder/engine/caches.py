@@ -17,6 +17,7 @@ from imagebuilder.spec.settings import Settings
 if TYPE_CHECKING:
     from imagebuilder.registry.repository import Repository
 
+CACHE_TAG_PREFIX = "cache-"
 MODULE_NAME = re.compile(r"\w[\w.-]*-[0-9a-f]{32}\.so")
 MODULES_TYPE = "application/vnd.imagebuilder.modules.v1+json"
 TITLE = "org.opencontainers.image.title"
@@ -31,11 +32,11 @@ class CacheKey:
 
     @property
     def modules(self) -> str:
-        return f"cache-modules-{_short(self.group)}"
+        return f"{CACHE_TAG_PREFIX}modules-{_short(self.group)}"
 
     @property
     def layers(self) -> str:
-        return f"cache-layers-{_short(self.group)}-{_short(self.image)}"
+        return f"{CACHE_TAG_PREFIX}layers-{_short(self.group)}-{_short(self.image)}"
 
     def related(self, tags: Iterable[str]) -> list[str]:
         """This image's layers first, then those of other stacks in its group."""
@@ -78,20 +79,16 @@ def export_options(cache: Cache, key: CacheKey, compression: str) -> str:
     return f"{cache.layer_destination(key)},compression={compression},oci-mediatypes=true,image-manifest=true"
 
 
-def sound_modules(folder: Path) -> dict[str, Path]:
-    """Those that still end in their own checksum, as dockerfiles/build/compile/store.py wrote them."""
-
-    def is_sound(sealed: bytes) -> bool:
-        return sealed.endswith(hashlib.sha256(sealed[:-64]).hexdigest().encode())
-
-    return {path.name: path for path in sorted(folder.glob("*.so")) if is_sound(path.read_bytes())}
+def is_sound(module: Path) -> bool:
+    """Whether it is there and still ends in its own checksum, as build/compile/store.py wrote it."""
+    sealed = module.read_bytes() if module.exists() else b""
+    return sealed.endswith(hashlib.sha256(sealed[:-64]).hexdigest().encode())
 
 
 def copy_new_modules(source: Path, destination: Path) -> None:
-    present = sound_modules(destination)
-    for name, module in sound_modules(source).items():
-        if name not in present:
-            write_atomically(destination / name, module.read_bytes(), 0o755)
+    for module in source.glob("*.so"):
+        if not is_sound(destination / module.name) and is_sound(module):
+            write_atomically(destination / module.name, module.read_bytes(), 0o755)
 
 
 @dataclass(frozen=True)
@@ -128,8 +125,7 @@ class RegistryCache:
         def fetch(name: str, blob: Descriptor) -> None:
             write_atomically(folder / name, self.repository.get_blob(blob.digest), 0o755)
 
-        present = sound_modules(folder)
-        missing = {name: blob for name, blob in self._modules(key).items() if name not in present}
+        missing = {name: blob for name, blob in self._modules(key).items() if not is_sound(folder / name)}
         with ThreadPoolExecutor(TRANSFERS) as pool:
             list(pool.map(fetch, missing, missing.values()))
 
@@ -138,8 +134,8 @@ class RegistryCache:
         known = self._modules(key)
         new = [
             replace(self.repository.put_blob(module.read_bytes()), annotations={TITLE: module.name})
-            for module in sound_modules(folder).values()
-            if module.name not in known
+            for module in sorted(folder.glob("*.so"))
+            if module.name not in known and is_sound(module)
         ]
         if new:
             document = {

@@ -15,28 +15,27 @@ from imagebuilder.spec.settings import Settings
 
 def open_engine(settings: Settings) -> Engine:
     """Starts nothing. A Docker that is installed but down is never passed over for Podman."""
-    if (settings.engine or _installed()) == "docker":
+    if _chosen(settings) != "podman":
         return Docker()
     return Podman(str(launcher()), has_bridge=False) if launcher().exists() else Podman()
 
 
 def ensure_engine(site: Site, say: Callable[[str], None]) -> Engine:
     """Installs Podman if there is no engine, or if the machine's Podman is the one to use and too old."""
-    has_none = not site.settings.engine and not shutil.which("docker")
-    engine = Podman() if has_none and not launcher().exists() else open_engine(site.settings)
-    if not isinstance(engine, Podman) or sys.platform != "linux":
-        return engine
-    if launcher().exists() or not shutil.which(engine.program) or engine.is_too_old:
+    can_install = _chosen(site.settings) != "docker" and sys.platform == "linux"
+    if can_install and (launcher().exists() or not shutil.which("podman") or Podman().is_too_old):
         say(f"Podman from conda-forge; to run it yourself, put {launcher().parent} on PATH")
         install_podman(site)
     return open_engine(site.settings)
 
 
-def _installed() -> str:
+def _chosen(settings: Settings) -> str | None:
+    if settings.engine:
+        return settings.engine
     docker = shutil.which("docker")
     if docker and not _is_podman_in_disguise(Path(docker)):
         return "docker"
-    return "podman" if docker or shutil.which("podman") or launcher().exists() else "docker"
+    return "podman" if docker or shutil.which("podman") or launcher().exists() else None
 
 
 def _is_podman_in_disguise(docker: Path) -> bool:

@@ -24,6 +24,7 @@ class Engine(ABC):
     program: str
     gpu_flag: ClassVar[str]
     training_flags: ClassVar[tuple[str, ...]] = ()  # lift this engine's own defaults
+    copies_cached_steps: ClassVar[bool] = False
 
     @abstractmethod
     def read_facts(self, info: dict[str, Any]) -> Facts | None:

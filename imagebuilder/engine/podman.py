@@ -13,12 +13,14 @@ from imagebuilder.engine.buildlog import BuildahLog, BuildLog
 from imagebuilder.engine.client import Engine
 from imagebuilder.engine.values import Build, Facts
 from imagebuilder.errors import BadInput, NotReady
+from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.leftovers import temporary_name, undone_by
 from imagebuilder.paths import cache_folder
 from imagebuilder.registry.reference import Reference, is_loopback
 
 OLDEST_PODMAN = (5, 6)  # the first that knows COPY --link
-CACHE_LABEL = "imagebuilder.cache"
+# Marks cached steps until the Dockerfile's LABEL overwrites it. `--unsetlabel` would defeat the cache.
+CACHE_LABEL = f"{LABEL_PREFIX}inputs=unfinished"
 IDS_NEEDED = 65535  # apt works as `nobody`
 REMOVE_CONTAINERS = """cd "$1"/*-containers && grep -l "$2" */userdata/buildah.json | cut -d/ -f1 |
 xargs --no-run-if-empty "$0" rm --force"""
@@ -36,6 +38,7 @@ class Podman(Engine):
     gpu_flag = "--device=nvidia.com/gpu=all"
     # Its 2048 threads are too few for data loaders, and SELinux would deny the mounts and the GPUs.
     training_flags = ("--pids-limit=-1", "--security-opt=label=disable")
+    copies_cached_steps = True
 
     def read_facts(self, info: dict[str, Any]) -> Facts | None:
         if "host" not in info:
@@ -77,7 +80,7 @@ class Podman(Engine):
 
     def build_flags(self, build: Build) -> list[str]:
         return [
-            *("build", "--layers", "--format=oci", "--pull=never", f"--layer-label={CACHE_LABEL}=true"),
+            *("build", "--layers", "--format=oci", "--pull=never", f"--layer-label={CACHE_LABEL}"),
             *("--identity-label=false", "--http-proxy=false"),  # proxies come in the secret
             *(["--network=host"] if build.network == "host" else []),
             *([f"--secret=id=ca,src={build.ca_bundle}"] if build.ca_bundle else []),
@@ -99,7 +102,7 @@ class Podman(Engine):
         )
 
     def image_output(self, build: Build, name: str, compression: str) -> list[str]:
-        return [f"--tag={name}", f"--unsetlabel={CACHE_LABEL}"]
+        return [f"--tag={name}"]
 
     def folder_output(self, folder: Path) -> list[str]:
         return [f"--output=type=local,dest={folder}"]

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from imagebuilder.render.stages import Stages
 
 
 @dataclass(frozen=True)
@@ -63,5 +66,6 @@ class Build:
     named_contexts: Mapping[str, Path] = field(default_factory=dict)
     redact: Callable[[str], str] = str
     builder: str | None = None  # a buildx builder other than the engine's own
+    stages: "Stages | None" = None  # for an engine that has to be shown which are finished
     cache_from: Sequence[str] = ()
     cache_to: Sequence[str] = ()

@@ -19,9 +19,9 @@ DEFAULT_MEGABYTES = {"nccl": 256, "hccl": 256, "gloo": 4}
 TIMED_ROUNDS = 5
 
 
-def read_report(output: str) -> dict[str, Any] | None:
+def read_report(output: str, marker: str = MARKER) -> dict[str, Any] | None:
     """Rank 0's report, from output in which a launcher may have prefixed each line."""
-    _, found, rest = output.partition(MARKER + "{")
+    _, found, rest = output.partition(marker + "{")
     return json.JSONDecoder().raw_decode("{" + rest)[0] if found else None
 
 

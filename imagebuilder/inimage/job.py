@@ -12,7 +12,8 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-LAUNCH = str(Path(__file__).with_name("launch.py"))
+from imagebuilder.inimage.launch import LAUNCH
+
 NODE_NUMBER = ("SLURM_NODEID", "JOB_COMPLETION_INDEX")
 WAIT_SECONDS = 3600  # a pod may first have to be scheduled and pull the image
 

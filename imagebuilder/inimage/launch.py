@@ -8,6 +8,8 @@ import runpy
 import sys
 from pathlib import Path
 
+LAUNCH = str(Path(__file__).resolve())
+
 if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).resolve().parents[2])
+    sys.path[0] = str(Path(LAUNCH).parents[2])
     runpy.run_module(f"imagebuilder.inimage.{sys.argv.pop(1)}", run_name="__main__", alter_sys=True)

@@ -18,7 +18,7 @@ from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.lockfile import Pin
 from imagebuilder.lock.site import Site
 from imagebuilder.lock.upgrade import Upgrade
-from imagebuilder.paths import cache_folder
+from imagebuilder.paths import Cached
 
 SUBDIRS: Final = ("linux-64", "noarch")
 OLDEST_GLIBC = "2.31"  # Ubuntu 20.04's, so that one lock serves every OS
@@ -30,7 +30,7 @@ class CondaSolver:
     def __init__(self, site: Site, cuda: str) -> None:
         self.site = site
         self.client = rattler.Client([RetryMiddleware(), AuthenticationMiddleware()], timeout=120)
-        self.gateway = rattler.Gateway(cache_folder() / "conda-index", client=self.client)
+        self.gateway = rattler.Gateway(Cached.CONDA_INDEX.folder, client=self.client)
         machine = {"__unix": "0", "__linux": "5.4", "__glibc": OLDEST_GLIBC} | (
             {"__cuda": cuda} if cuda else {}
         )
@@ -134,7 +134,7 @@ class CondaSolver:
         """The names and versions that pip will see. conda's own differ, so the packages are asked."""
 
         async def paths_in(pin: Pin) -> list[str]:
-            folder = cache_folder() / "conda-contents" / pin.sha256
+            folder = Cached.CONDA_CONTENTS.folder / pin.sha256
             if not (folder / "info/paths.json").exists():
                 url = f"{self.site.conda_channel}/{pin.conda_path}"
                 with scratch_folder(folder.parent) as draft:

@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from imagebuilder.errors import BadInput
+from imagebuilder.errors import BadInput, require_known_format
 from imagebuilder.files import write_atomically
 from imagebuilder.lock.request import Request
 
@@ -23,9 +23,7 @@ PIN_LINE = re.compile(r"\w[\w.-]* \w[\w.!+-]* [\w.+-]+ [0-9a-f]{64} \w[\w./-]* \
 class Pin:
     name: str
     version: str
-    build: (
-        str  # the rest of the file's name: "cp312-cp312-manylinux_2_28_x86_64.whl", "tar.gz", "h12_0.conda"
-    )
+    build: str  # the rest of the file's name: "py3-none-any.whl", "tar.gz", "h12_0.conda"
     sha256: str
     source: str  # an alias: "pypi", "pytorch-cu126", "conda-forge/noarch"
     size: int
@@ -82,11 +80,7 @@ def write_lock(path: Path, lock: Lock) -> None:
 def read_lock(path: Path) -> Lock:
     try:
         document = _parsed(path.read_text(encoding="utf-8-sig"))
-        if document["format"] > FORMAT:
-            raise BadInput(
-                f"{path} has lock format {document['format']}; this imagebuilder reads up to {FORMAT}.",
-                "Upgrade imagebuilder.",
-            )
+        require_known_format(path, document["format"], FORMAT)
         request: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in document["request"].items()
         }

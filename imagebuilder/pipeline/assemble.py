@@ -15,10 +15,11 @@ from imagebuilder.engine.client import Engine
 from imagebuilder.engine.values import Build
 from imagebuilder.errors import Failure
 from imagebuilder.leftovers import scratch_folder
-from imagebuilder.paths import cache_folder, state_folder
+from imagebuilder.paths import Cached, cache_folder, state_folder
 from imagebuilder.pipeline.plan import Options, Plan, Progress
 from imagebuilder.render.compiled import reuse_group
 from imagebuilder.render.secrets import site_secret
+from imagebuilder.render.stages import Stages
 from imagebuilder.spec.settings import Settings
 
 COMPILER_FINISHED = re.compile(r"\[\d+/\d+\] ")
@@ -33,7 +34,7 @@ def build_network(engine: Engine, settings: Settings) -> str:
 def assemble(plan: Plan, options: Options, progress: Progress) -> None:
     settings, rendered = plan.site.settings, plan.rendered
     key = CacheKey(reuse_group(plan.cell, plan.lock), rendered.image)
-    modules = cache_folder() / "compiled" / key.group
+    modules = Cached.COMPILED.folder / key.group
     modules.mkdir(parents=True, exist_ok=True)
     destination = open_cache(options.cache_to, settings, push=True) if options.cache_to else None
     layer_sources = []
@@ -72,12 +73,12 @@ def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
         site_secret(plan.site, plan.lock),
         settings.ca_bundle,
         build_network(plan.engine, settings),
-        # The builder may have dropped its store of modules since it last restored them. In Podman this also
-        # reruns the stages that mount others, for which its cache can give the result of other inputs.
+        # The builder may have dropped its store of modules since it last restored them.
         arguments={"BASE_IMAGE": plan.base_name, "RESTORE_AGAIN": secrets.token_hex(8)},
         named_contexts={"reusable": modules} if plan.rendered.compiles else {},
         redact=plan.site.redact,
         builder=settings.builder,
+        stages=Stages(plan.rendered.context, plan.base.digest) if plan.engine.copies_cached_steps else None,
     )
 
 

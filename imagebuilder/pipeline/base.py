@@ -42,13 +42,10 @@ def real_base(
     if name == LOCAL_OS_IMAGE:
         say(LOCAL_OS_NOTICE)
         if image is None:
-            raise NotReady(f"The engine no longer holds {name}.", "Run `imagebuilder setup` again.")
+            raise local_os_is_gone()
     elif image is None or pull:
         if reason := why_unreachable(engine, name):
-            raise NotReady(
-                f"The base image {name} cannot be reached: {reason}",
-                "Run `imagebuilder setup`: it takes a mirror, and works without a registry too.",
-            )
+            raise unreachable_base(name, reason)
         require_disk(engine, VENDOR_BASE_BYTES if base.brings_toolkit or cell.versions.gaudi else GB)
         say(f"Pulling {name}")
         engine.output("pull", "--quiet", "--platform=linux/amd64", *engine.remote(name))
@@ -64,6 +61,17 @@ def real_base(
             cell, name, contents.nvcc, expected=base.brings_toolkit and not cell.stack.base_image
         )
     return Base(base.reference, contents.os, bool(contents.nvcc), image.digest), name
+
+
+def local_os_is_gone() -> NotReady:
+    return NotReady(f"The engine no longer holds {LOCAL_OS_IMAGE}.", "Run `imagebuilder setup` again.")
+
+
+def unreachable_base(name: str, reason: str) -> NotReady:
+    return NotReady(
+        f"The base image {name} cannot be reached: {reason}",
+        "Run `imagebuilder setup`: it takes a mirror, and works without a registry too.",
+    )
 
 
 def name_for_builder(engine: Engine, base: Base, name: str) -> str:

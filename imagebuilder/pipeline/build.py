@@ -11,9 +11,9 @@ from imagebuilder.files import write_atomically
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.lock.lockfile import Pin
-from imagebuilder.paths import cache_folder
+from imagebuilder.paths import Cached
 from imagebuilder.pipeline.assemble import assemble
-from imagebuilder.pipeline.clean import caches_in_use
+from imagebuilder.pipeline.cache_lock import caches_in_use
 from imagebuilder.pipeline.plan import Options, Plan, Progress, plan_build
 from imagebuilder.pipeline.records import passed_before, save_record
 from imagebuilder.render.compiled import reuse_group
@@ -40,16 +40,14 @@ def build_cell(cell: CheckedCell, settings: Settings, options: Options, progress
 
 def make_image(plan: Plan, options: Options, progress: Progress) -> Image:
     name = plan.rendered.image
-    image = plan.engine.image(name)
-    if not image or image.labels.get(LABEL_PREFIX + "inputs") != plan.rendered.manifest.inputs:
+    if not (image := _current_image(plan)):
         _require_room(plan)
     elif not options.cache_to:
         progress.say(f"{name} is up to date")
         return image
     with caches_in_use():
         assemble(plan, options, progress)
-    image = plan.engine.image(name)
-    if not image or image.labels.get(LABEL_PREFIX + "inputs") != plan.rendered.manifest.inputs:
+    if not (image := _current_image(plan)):
         raise Refused(f"Another build replaced {name} meanwhile.", "Build again; finished steps are kept.")
     return image
 
@@ -64,9 +62,15 @@ def disk_needed(downloads: Iterable[Pin], settings: Settings) -> int:
     return WORKING_BYTES + per_byte * sum(pin.size for pin in downloads)
 
 
+def _current_image(plan: Plan) -> Image | None:
+    image = plan.engine.image(plan.rendered.image)
+    is_current = image and image.labels.get(LABEL_PREFIX + "inputs") == plan.rendered.manifest.inputs
+    return image if is_current else None
+
+
 def _require_room(plan: Plan) -> None:
     # The build cache counts as room only if this torch has been built on this base before.
-    begun = cache_folder() / "begun" / f"{plan.base.digest[-12:]}-{reuse_group(plan.cell, plan.lock)}"
+    begun = Cached.BEGUN.folder / f"{plan.base.digest[-12:]}-{reuse_group(plan.cell, plan.lock)}"
     require_disk(plan.engine, disk_needed(plan.downloads, plan.site.settings), partly_cached=begun.exists())
     write_atomically(begun, "")
 

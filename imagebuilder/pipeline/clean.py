@@ -1,37 +1,22 @@
 """Frees what imagebuilder made, and nothing else."""
 
-import fcntl
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from imagebuilder.cluster.names import is_local_name
 from imagebuilder.engine.client import Engine
 from imagebuilder.engine.sweep import abandoned, remove
-from imagebuilder.errors import Refused
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.leftovers import is_abandoned
-from imagebuilder.paths import cache_folder, state_folder
+from imagebuilder.paths import Cached, cache_folder, state_folder
+from imagebuilder.pipeline.cache_lock import caches_in_use
 
-CACHES = ("bases", "begun", "compiled", "conda-contents", "conda-index", "notes")
 OUR_ENDING = re.compile(r'.*CMD \["bash"\].*\n.*ENTRYPOINT \["/usr/local/bin/ml-entrypoint"\]')
-
-
-@contextmanager
-def caches_in_use(*, alone: bool = False) -> Iterator[None]:
-    """Builds share the caches with each other, and wait while they are being cleaned."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with (cache_folder() / "in-use").open("a+") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
-        except BlockingIOError:
-            raise Refused("A build is using the caches.", "Clean once it has ended.") from None
-        yield
 
 
 def clean(engine: Engine, say: Callable[[str], None], *, keep_images: bool, dry_run: bool) -> None:
@@ -43,7 +28,7 @@ def clean(engine: Engine, say: Callable[[str], None], *, keep_images: bool, dry_
 
 def _things(engine: Engine, keep_images: bool) -> Iterator[tuple[str, Callable[[], str | None]]]:
     """Files come first: on a full disk, an engine may need room before it can delete anything."""
-    folders = [*(cache_folder() / name for name in CACHES), state_folder() / "logs"]
+    folders = [*(each.folder for each in Cached), state_folder() / "logs"]
     for parent in (cache_folder(), Path(tempfile.gettempdir())):
         folders += [
             path for path in parent.glob(".imagebuilder-*") if is_abandoned(path.name) and _is_mine(path)

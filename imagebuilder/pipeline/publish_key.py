@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.engine.client import Engine
 from imagebuilder.engine.local_os import LOCAL_OS_IMAGE
-from imagebuilder.errors import Failure, NotReady
+from imagebuilder.errors import Failure
 from imagebuilder.lock.lockfile import Lock
-from imagebuilder.pipeline.base import local_name, planned_base
+from imagebuilder.pipeline.base import local_name, local_os_is_gone, planned_base, unreachable_base
 from imagebuilder.registry.reference import Reference
 from imagebuilder.registry.repository import Repository
 from imagebuilder.render.dockerfile import render
@@ -35,19 +35,13 @@ def current_base(
     if (made_here or (cell.stack.base_image and not pull)) and (image := engine.image(base.reference)):
         return image.digest, None
     if made_here:
-        raise NotReady(f"The engine no longer holds {LOCAL_OS_IMAGE}.", "Run `imagebuilder setup` again.")
+        raise local_os_is_gone()
     name = local_name(base, settings)
     reference = Reference.parse(name)
     try:
-        digest, reason = (
-            Repository(reference, settings).head_manifest(reference.target),
-            "there is no such tag.",
-        )
+        digest = Repository(reference, settings).head_manifest(reference.target)
     except Failure as failure:
-        digest, reason = None, failure.message
+        raise unreachable_base(name, failure.message) from None
     if digest is None:
-        raise NotReady(
-            f"The base image {name} cannot be reached: {reason}",
-            "Run `imagebuilder setup`: it takes a mirror, and works without a registry too.",
-        )
+        raise unreachable_base(name, "there is no such tag.")
     return digest, name

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from imagebuilder.engine.client import Engine
 from imagebuilder.engine.values import Image
+from imagebuilder.errors import require_known_format
 from imagebuilder.files import write_atomically
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.inimage.manifest import Manifest
@@ -39,7 +40,9 @@ def save_record(
 def passed_before(image: Image) -> list[CheckResult]:
     """This very image's last results, unless one failed. The checks' code is among an image's inputs."""
     path = record_path(image)
-    checks = (
-        [CheckResult(**check) for check in json.loads(path.read_bytes())["checks"]] if path.exists() else []
-    )
+    if not path.exists():
+        return []
+    record = json.loads(path.read_bytes())
+    require_known_format(path, record["format"], FORMAT)
+    checks = [CheckResult(**check) for check in record["checks"]]
     return [] if any(check.status == "failed" for check in checks) else checks

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from imagebuilder.errors import BadInput
 from imagebuilder.files import write_atomically
+from imagebuilder.outputs import require_new_file, writing_to
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.published import PublishedImage
 from imagebuilder.release.reading import read_lock_text, read_sbom_text
@@ -17,12 +17,10 @@ def save_attachments(repository: Repository, image: PublishedImage, out: Path, *
         out / "sbom.cdx.json": read_sbom_text(repository, image),
         out / "records.json": json.dumps({"records": records}, indent=1) + "\n",
     }
-    try:
+    with writing_to(out):
         for path, text in files.items():
-            if not force and path.exists() and path.read_bytes() != text.encode():
-                raise BadInput(f"{path} exists.", "Give --out another folder, or add --force to replace it.")
+            if not (path.is_file() and path.read_bytes() == text.encode()):
+                require_new_file(path, force=force)
         for path, text in files.items():
             write_atomically(path, text)
-    except OSError as error:
-        raise BadInput(f"{out} cannot be written: {error}", "Give --out another folder.") from None
     return list(files)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 
+from imagebuilder.engine.caches import CACHE_TAG_PREFIX
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.registry.content import DOCKER_LIST, OCI_INDEX
 from imagebuilder.registry.deletion import Undeletable, deleter
@@ -17,8 +18,6 @@ from imagebuilder.release.reading import AT_ONCE, read_images
 from imagebuilder.release.retention import Policy, why_kept
 from imagebuilder.release.signing import signature_tag, signed_digest
 from imagebuilder.release.tags import CHANNELS, NOTE_TAG, candidate_day, note_tags, short
-
-BUILD_CACHE = "cache-"
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def _holders(
 
     def reached_by(tag: str) -> list[str]:
         digest = repository.head_manifest(tag)
-        if digest and not (tag in moving or candidate_day(tag) or tag.startswith(BUILD_CACHE)):
+        if digest and not (tag in moving or candidate_day(tag) or tag.startswith(CACHE_TAG_PREFIX)):
             return [digest, *_listed_in(repository, digest)]
         return [digest] if digest else []
 

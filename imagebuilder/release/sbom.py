@@ -10,19 +10,13 @@ from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
-from imagebuilder.engine.client import Engine
-from imagebuilder.errors import BadInput, Refused
-from imagebuilder.release.inventory import Inventory, Package, read_inventory
+from imagebuilder.errors import Refused, require_known_format
+from imagebuilder.release.inventory import Inventory, Package
 
 FORMAT = 1
 FORMAT_PROPERTY = "imagebuilder:format"
 LOCATION = "imagebuilder:location"
 KINDS = {"deb": "apt", "conda": "conda", "pypi": "pip"}
-
-
-def sbom_of(engine: Engine, image: str) -> str:
-    """`image` is REPO@DIGEST, or any other name that the engine can run."""
-    return sbom_text(read_inventory(engine, image), image)
 
 
 def sbom_text(inventory: Inventory, image: str) -> str:
@@ -51,11 +45,8 @@ def sbom_text(inventory: Inventory, image: str) -> str:
 def packages_in(sbom: str) -> tuple[Package, ...]:
     try:
         document = json.loads(sbom)
-        if (found := int(_properties(document["metadata"]).get(FORMAT_PROPERTY, FORMAT))) > FORMAT:
-            raise BadInput(
-                f"The SBOM has format {found}; this imagebuilder reads up to {FORMAT}.",
-                "Upgrade imagebuilder.",
-            )
+        found = int(_properties(document["metadata"]).get(FORMAT_PROPERTY, FORMAT))
+        require_known_format("The SBOM", found, FORMAT)
         return tuple(sorted(_package(entry) for entry in document["components"] if "purl" in entry))
     except (ValueError, KeyError, TypeError) as error:
         raise Refused(f"The SBOM is not one that imagebuilder wrote: {error!r}.") from None

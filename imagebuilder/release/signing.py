@@ -1,4 +1,4 @@
-"""Signs and verifies images with cosign. With a key, only the registry is contacted."""
+"""Signs images with cosign. With a key, only the registry is contacted."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from imagebuilder.errors import BadInput, Failure, NotReady, Refused
+from imagebuilder.errors import BadInput, Failure, NotReady
 from imagebuilder.leftovers import scratch_folder
 from imagebuilder.lock.site import Site
 from imagebuilder.registry.credentials import podman_login_file
@@ -105,14 +105,6 @@ def verify_arguments(image: str, *, key: str | Path | None = None, identity: str
         f"--certificate-oidc-issuer={ACTIONS_ISSUER}",
         image,
     ]
-
-
-def verify(image: str, site: Site, *, key: str | Path | None = None, identity: str = "") -> None:
-    Cosign(site).run(
-        verify_arguments(image, key=key, identity=identity),
-        Refused(f"The signature of {image} is not confirmed", "Check the key or identity before using it."),
-        image,
-    )
 
 
 def signature_tag(digest: str) -> str:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import TypeVar
 
-from imagebuilder.errors import BadInput, Refused
+from imagebuilder.errors import Refused, require_known_format
 from imagebuilder.files import write_atomically
-from imagebuilder.paths import cache_folder
+from imagebuilder.paths import Cached
 from imagebuilder.registry.content import OCI_MANIFEST, Descriptor, RawManifest, digest_of
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.notes import FORMAT, Note, Release
@@ -32,18 +32,14 @@ def put_note(repository: Repository, note: Note, attached: Sequence[Descriptor] 
 
 def get_note(repository: Repository, tag: NoteTag, kind: type[SomeNote]) -> SomeNote:
     """One request for a blob, which Docker Hub does not count as a pull, and none the next time."""
-    kept = cache_folder() / "notes" / f"{tag.blob.partition(':')[2]}.json"
+    kept = Cached.NOTES.folder / f"{tag.blob.partition(':')[2]}.json"
     data = kept.read_bytes() if kept.exists() else b""
     fetched = digest_of(data) != tag.blob
     if fetched:
         data = repository.get_blob(tag.blob)
     where = f"{repository.name}:{tag}"
     try:
-        if (found := json.loads(data)["format"]) > FORMAT:
-            raise BadInput(
-                f"{where} has format {found}; this imagebuilder reads up to {FORMAT}.",
-                "Upgrade imagebuilder.",
-            )
+        require_known_format(where, json.loads(data)["format"], FORMAT)
         note = kind.model_validate_json(data)
     except (ValueError, KeyError, TypeError):
         note = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from imagebuilder.engine.caches import CACHE_TAG_PREFIX
 from imagebuilder.errors import BadInput
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 
@@ -51,7 +52,7 @@ def names_of(labels: Mapping[str, str], *, default: bool) -> tuple[str, ...]:
 
 
 def require_free_prefix(stack: str) -> None:
-    if f"{stack}-".startswith("cache-"):
+    if f"{stack}-".startswith(CACHE_TAG_PREFIX):
         raise BadInput(
             f"The stack {stack} cannot be published: tags that start with cache- hold the build cache.",
             "Give the stack another name.",

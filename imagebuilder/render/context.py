@@ -54,8 +54,12 @@ def _parents(name: str) -> tuple[str, ...]:
 def _create(path: str, data: bytes) -> None:
     """Without pathlib, which would double the time that a large matrix takes."""
     with open(path, "xb") as file:  # noqa: PTH123
-        os.fchmod(file.fileno(), 0o755 if data.startswith(b"#!") else 0o644)
+        os.fchmod(file.fileno(), _mode_for(data))
         file.write(data)
+
+
+def _mode_for(data: bytes) -> int:
+    return 0o755 if data.startswith(b"#!") else 0o644
 
 
 def _copy(source: Path, path: Path) -> None:
@@ -67,11 +71,13 @@ def _copy(source: Path, path: Path) -> None:
 
 
 def as_tar(files: Mapping[str, str]) -> bytes:
-    """For `ADD`: one file is much quicker to write than a hundred."""
+    """With gzip. A name that ends in a slash is a folder."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for name, text in files.items():
             member = tarfile.TarInfo(name)
+            member.type = tarfile.DIRTYPE if name.endswith("/") else tarfile.REGTYPE
+            member.mode = 0o755 if member.isdir() else _mode_for(text.encode())
             member.size, member.mtime = len(text.encode()), FIXED_TIME
             tar.addfile(member, io.BytesIO(text.encode()))
     return gzip.compress(archive.getvalue(), compresslevel=1, mtime=0)

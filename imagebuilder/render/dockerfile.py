@@ -164,7 +164,7 @@ def _fixed_files() -> Files:
     return {
         **own_files(TEMPLATES / "build", "build"),
         **own_files(TEMPLATES / "rootfs", "rootfs"),
-        "about/lib.tar.gz": as_tar(in_image),
+        "about/lib.tar.gz": as_tar(in_image),  # much quicker to write than a hundred files
         "build/site/public-sources": public_sources(),
     }
 

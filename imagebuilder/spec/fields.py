@@ -4,16 +4,12 @@ import re
 from pathlib import Path, PurePosixPath
 
 from imagebuilder.errors import BadInput
+from imagebuilder.registry.reference import Reference
 from imagebuilder.spec.wording import quoted, shown
 
 _SLUG = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
 _SLUG_LENGTH = 40  # a stack's name and its versions must fit in a tag of 128 characters
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")  # all but tab and newline
-_COMPONENT = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
-_IMAGE = re.compile(
-    rf"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::[0-9]+)?/)?{_COMPONENT}(?:/{_COMPONENT})*"
-    r"(?::[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(?:@sha256:[0-9a-f]{64})?"
-)
 
 
 def slug(text: str) -> str:
@@ -39,9 +35,11 @@ def op_name(text: str) -> str:
 
 
 def image_reference(text: str) -> str:
-    if len(text) > 400 or not _IMAGE.fullmatch(text):
+    try:
+        Reference.parse(text)
+    except BadInput:
         fix = "Write [registry/]name[:tag][@sha256:digest], with a lowercase name and no https:// or login."
-        raise BadInput("base_image is not an image reference", fix)
+        raise BadInput("base_image is not an image reference", fix) from None
     return text
 
 

@@ -1,11 +1,11 @@
 """The files that `imagebuilder init` writes: all of them, or none."""
 
-import errno
 import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from imagebuilder.errors import BadInput, NotReady
+from imagebuilder.errors import BadInput
+from imagebuilder.outputs import writing_to
 from imagebuilder.spec.models import MatrixFile, StackEntries
 from imagebuilder.spec.schema import json_schema
 from imagebuilder.spec.starter_workflows import workflow_files
@@ -21,18 +21,13 @@ _ONLY_OWN_STACKS = (
 
 def write_starter(folder: Path, *, force: bool, workflows: str | None = None) -> list[Path]:
     """`workflows` is where they install imagebuilder from."""
-    try:
+    with writing_to(folder, "Choose another folder."):
         if workflows is None:
             files = _matrix_and_stack(folder)
         else:
             files = _still_needed(folder) | workflow_files(folder, workflows)
         _refuse_to_overwrite(list(files), force)
         _write_together(files)
-    except OSError as error:
-        kind = NotReady if error.errno in (errno.ENOSPC, errno.EDQUOT) else BadInput
-        raise kind(
-            f"cannot write to {error.filename or folder}: {error.strerror}", "Choose another folder."
-        ) from None
     return list(files)
 
 

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from imagebuilder.errors import BadInput
 from imagebuilder.inimage.checks.result import CheckResult, count
+from imagebuilder.outputs import writing_to
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 OUR_ROOT = b'<testsuites name="imagebuilder"'
@@ -35,7 +36,7 @@ def junit_xml(results_by_image: Mapping[str, Sequence[CheckResult]]) -> str:
 
 def prepare_junit_file(path: Path, force: bool) -> None:
     """Call it before the checks, so that a bad path costs no time. Only our own report is replaced freely."""
-    try:
+    with writing_to(path, "Give --junit another path."):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise BadInput(f"{path} is not writable.", "Give --junit another path.")
@@ -47,8 +48,6 @@ def prepare_junit_file(path: Path, force: bool) -> None:
                     f"{path} exists and is not a report from imagebuilder.",
                     "Give --junit another path, or add --force to replace it.",
                 )
-    except OSError as error:
-        raise BadInput(f"{path} cannot be written: {error}", "Give --junit another path.") from None
 
 
 def _totals(name: str, results: Sequence[CheckResult]) -> dict[str, str]:

@@ -109,10 +109,8 @@ class _Job:
         return done.stdout
 
     def _report(self, output: str, marker: str) -> dict[str, Any]:
-        line = output.partition(marker + "{")[2]
-        if not line:
+        if not (report := allreduce.read_report(output, marker)):
             raise Refused("rank 0 printed no report", key_lines(output))
-        report: dict[str, Any] = json.JSONDecoder().raw_decode("{" + line)[0]
         expected = {"ok": True, "ranks": len(self.hosts), "backend": self.cluster.backend}
         if any(report[name] != value for name, value in expected.items()):
             raise Refused(f"expected {json.dumps(expected)}, but rank 0 reported {json.dumps(report)}")

@@ -6,7 +6,7 @@ from dataclasses import fields
 from imagebuilder.cluster.pull import pull_if_missing
 from imagebuilder.engine.client import Engine
 from imagebuilder.engine.values import Image
-from imagebuilder.errors import BadInput, Refused
+from imagebuilder.errors import BadInput, Refused, require_known_format
 from imagebuilder.inimage.checks.catalog import LABELS_CHECK
 from imagebuilder.inimage.checks.result import CheckResult
 from imagebuilder.inimage.manifest import FORMAT, LABEL_PREFIX, MANIFEST_PATH, Manifest
@@ -30,10 +30,7 @@ def read_manifest(engine: Engine, container: str, reference: str) -> Manifest:
             engine.require_answer()
             raise ValueError((done.stderr or done.stdout).strip())
         values = json.loads(done.stdout)
-        if values["format"] > FORMAT:
-            raise BadInput(
-                f"{reference} was built by a newer imagebuilder.", "Upgrade imagebuilder to test it."
-            )
+        require_known_format(f"The manifest of {reference}", values["format"], FORMAT)
         return Manifest(**values)
     except (ValueError, TypeError, KeyError) as error:
         raise Refused(

@@ -13,9 +13,9 @@ import sys
 import pytest
 
 from imagebuilder.inimage.checks.catalog import checks_for
-from imagebuilder.inimage.checks.collectives import LAUNCH
 from imagebuilder.inimage.checks.devices import require_gpus
 from imagebuilder.inimage.checks.outcome import NoDevice
+from imagebuilder.inimage.launch import LAUNCH
 from imagebuilder.inimage.manifest import load_manifest
 
 pytestmark = pytest.mark.full

@@ -15,7 +15,10 @@ from pathlib import Path
 
 import bcrypt
 
-from imagebuilder.registry.content import OCI_CONFIG, OCI_MANIFEST, RawManifest
+from imagebuilder.errors import Refused
+from imagebuilder.registry.content import OCI_MANIFEST, RawManifest
+from imagebuilder.release.signing import Cosign, verify_arguments
+from tests.made_up import OCI_CONFIG
 
 USER, PASSWORD = "nightly", "s3cret:with a colon"
 
@@ -104,3 +107,7 @@ def _program():
             subprocess.run(["dpkg-deb", "--extract", *Path(folder).glob("*.deb"), folder], check=True)
             Path(folder, "usr/bin/docker-registry").replace(program)
     return program
+
+
+def verify(image, site, key):
+    Cosign(site).run(verify_arguments(image, key=key), Refused("The signature is not confirmed"), image)

@@ -14,7 +14,7 @@ from imagebuilder.release.signing import Cosign
 from imagebuilder.spec.settings import load_settings
 from tests.integration.engines import empty_podman, own_docker
 from tests.integration.registries import log_in
-from tests.product import built, imagebuilder, statuses, write_stack
+from tests.product import built, imagebuilder, stages_run, statuses, write_stack
 
 pytestmark = pytest.mark.docker
 # Every file, link and folder that is not the engine's own, with its mode; and a hash of the packages' bytes.
@@ -93,6 +93,9 @@ def test_it_builds_the_same_image_and_runs_and_publishes_it(
         # A cache that overlooked a changed pin would give the earlier version.
         for version in ("2.0.0", "2.1.0"):
             write_stack(project, "twin", pip=[f"iniconfig=={version}"])
-            image = built("--stack=twin", "--no-test")["image"]
-            assert imagebuilder("run", image, "--", "pip", "freeze").stdout == f"iniconfig=={version}\n"
+            again = built("--stack=twin", "--no-test")
+            assert not stages_run(again["progress"]) & {"os", "tools", "conda", "python", "foundation"}
+            assert (
+                imagebuilder("run", again["image"], "--", "pip", "freeze").stdout == f"iniconfig=={version}\n"
+            )
         assert imagebuilder("run", result["tags"][0], "--", "cat", "/opt/step").stdout == "stepped\n"

@@ -11,10 +11,10 @@ from imagebuilder.lock.site import Site
 from imagebuilder.registry.content import RawManifest
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.reading import read_image
-from imagebuilder.release.signing import verify
 from imagebuilder.release.tags import candidate_day
 from imagebuilder.spec.settings import load_settings
 from tests.integration.nights import by_stack, nights_in
+from tests.integration.registries import verify
 
 pytestmark = pytest.mark.full
 NIGHTLY = "plain-nvidia-debian12-nightly"

@@ -10,9 +10,8 @@ from pathlib import Path
 from imagebuilder.inimage.allreduce import read_report
 from imagebuilder.inimage.checks.devices import require_gaudi_cards, require_gpus
 from imagebuilder.inimage.checks.outcome import Failed, NoDevice, ending, key_lines
+from imagebuilder.inimage.launch import LAUNCH
 from imagebuilder.inimage.manifest import Manifest
-
-LAUNCH = Path(__file__).parents[1] / "launch.py"
 
 
 def gloo_sums(manifest: Manifest) -> str:

@@ -15,10 +15,10 @@ from pathlib import Path
 from threading import BoundedSemaphore, Event
 
 from imagebuilder.inimage.checks.catalog import Check
-from imagebuilder.inimage.checks.collectives import LAUNCH
 from imagebuilder.inimage.checks.outcome import ending, key_lines
 from imagebuilder.inimage.checks.result import CheckResult, Status
 from imagebuilder.inimage.checks.worker import STACK_FILE, STACK_SIGNAL, VERDICT_FILE
+from imagebuilder.inimage.launch import LAUNCH
 
 MAX_AT_ONCE = 6  # each one may hold torch in memory
 LOG_FILE = "output.log"

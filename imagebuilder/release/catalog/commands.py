@@ -8,7 +8,7 @@ from imagebuilder.engine.docker import Docker
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.catalog.index import Commands, Signature
 from imagebuilder.release.published import PublishedImage
-from imagebuilder.release.signing import verify_arguments
+from imagebuilder.release.signing import signature_tag, verify_arguments
 
 PUBLIC_KEY = "cosign.pub"
 SOME_IDENTITY = "WORKFLOW_URL"
@@ -34,7 +34,7 @@ def commands_for(image: PublishedImage, signature: Signature | None) -> Commands
 
 def read_signature(repository: Repository, image: PublishedImage, identity: str | None) -> Signature | None:
     """Who to trust is not read from the signature, since anyone who can push could then choose it."""
-    found = repository.head_manifest(f"{image.digest.replace(':', '-')}.sig")
+    found = repository.head_manifest(signature_tag(image.digest))
     if not found:
         return None
     if any(CERTIFICATE in layer.annotations for layer in repository.get_manifest(found).layers):

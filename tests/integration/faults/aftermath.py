@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from imagebuilder.engine.podman import Podman
 from imagebuilder.leftovers import NAME
+from tests.integration.engines import eventually
 from tests.stand_ins.http import answering
 
 
@@ -39,6 +40,11 @@ def gate():
             yield server
         finally:
             opened.set()
+
+
+def wait_at(held, run):
+    eventually(lambda: held.reached.is_set() or run.poll() is not None, 600)
+    assert held.reached.is_set(), ending(run)
 
 
 def ending(run):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.integration.faults.aftermath import ending, gate, wait_for_line
+from tests.integration.faults.aftermath import ending, gate, wait_at, wait_for_line
 from tests.product import built, imagebuilder, stages_run, start, write_stack
 from tests.stand_ins.index import index, wheel
 
@@ -39,7 +39,7 @@ def test_during_lock(project, interrupt):
         before = lock.read_text()
         write_stack(project, pip_sources={"ours": "corp", "more": "corp"})
         run = start("lock", "--stack=mine", f"--index=corp=http://me:s3cret@{stalled.address}")
-        assert stalled.reached.wait(120)
+        wait_at(stalled, run)
         assert list((project / "tmp").glob("*/.netrc"))
         interrupt(run)
         assert [path.read_text() for path in (project / "locks").iterdir()] == [before]
@@ -51,7 +51,7 @@ def test_during_build(project, interrupt):
     with gate() as held:
         write_stack(project, run=[held.step])
         run = start("build", "--stack=mine", "--no-test")
-        assert held.reached.wait(600)
+        wait_at(held, run)
         interrupt(run)
         held.opened.set()
         again = built("--stack=mine", "--no-test")
@@ -82,7 +82,7 @@ def test_two_builds_at_once_both_end_well_and_clean_waits_for_them(project):
     with gate() as held:
         write_stack(project, run=[held.step])
         runs = [start("build", "--stack=mine", "--no-test") for _ in range(2)]
-        assert held.reached.wait(600)
+        wait_at(held, runs[0])
         refused = imagebuilder("clean", "--dry-run")
         held.opened.set()
         endings = [ending(run) for run in runs]

@@ -1,7 +1,6 @@
 """Disks that fill, an engine that dies and a compiler that the kernel kills. They need root."""
 
 import json
-import os
 import secrets
 import shutil
 import signal
@@ -14,7 +13,7 @@ import pytest
 from imagebuilder.engine.docker import Docker
 from imagebuilder.paths import cache_folder
 from tests.integration.engines import build_plainly, eventually, own_docker
-from tests.integration.faults.aftermath import ending, gate, leftovers, wait_for_line
+from tests.integration.faults.aftermath import ending, gate, leftovers, wait_at, wait_for_line
 from tests.product import SMALL_MATRIX, built, imagebuilder, stages_run, start, write_stack
 
 pytestmark = pytest.mark.full
@@ -32,15 +31,18 @@ def small_disk(folder, size):
 
 @contextmanager
 def filled(disk, spare=0):
-    with (disk / "filler").open("wb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - spare)
-    yield
-    (disk / "filler").unlink()
+    """By shrinking it, since a filler would take that much memory."""
+    usage = shutil.disk_usage(disk)
+    subprocess.run(["mount", f"-oremount,size={usage.used + spare}", disk], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["mount", f"-oremount,size={usage.total}", disk], check=True)
 
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, vendor):
-    with small_disk(tmp_path_factory.mktemp("engine"), "7G") as disk, own_docker(disk) as daemon:
+    with small_disk(tmp_path_factory.mktemp("engine"), "20G") as disk, own_docker(disk) as daemon:
         yield daemon
 
 
@@ -106,7 +108,7 @@ def test_the_engines_disk_fills_during_a_build(project, daemon):
     with gate() as held:
         write_stack(project, run=[f"{held.step}; head -c 200M /dev/urandom >/opt/large"])
         run = start("build", "--stack=mine", "--no-test")
-        assert held.reached.wait(600)
+        wait_at(held, run)
         with filled(daemon.folder, spare=50 * 2**20):
             held.opened.set()
             status, errors = ending(run)
@@ -121,7 +123,7 @@ def test_the_engine_dies_during_a_build(project, daemon):
     with gate() as held:
         write_stack(project, run=[held.step])
         run = start("build", "--stack=mine", "--no-test")
-        assert held.reached.wait(600)
+        wait_at(held, run)
         daemon.stop(signal.SIGKILL)
         status, errors = ending(run)
         held.opened.set()

@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from imagebuilder.errors import NotReady
-from imagebuilder.registry.content import OCI_CONFIG, OCI_INDEX, RawManifest
+from imagebuilder.registry.content import OCI_INDEX, RawManifest
 from imagebuilder.registry.deletion import Undeletable
 from imagebuilder.release.notes import now
 from imagebuilder.release.prune import plan, prune
@@ -18,6 +18,7 @@ from imagebuilder.release.tags import candidate_tag
 from tests import made_up
 from tests.cells import default_cell
 from tests.integration.registries import log_in, put_small_image
+from tests.made_up import OCI_CONFIG
 from tests.product import imagebuilder
 from tests.stand_ins.http import answering
 

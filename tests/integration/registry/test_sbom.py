@@ -2,8 +2,8 @@
 
 import json
 
-from imagebuilder.release.inventory import Package
-from imagebuilder.release.sbom import packages_in, sbom_of
+from imagebuilder.release.inventory import Package, read_inventory
+from imagebuilder.release.sbom import packages_in, sbom_text
 
 SITE = "/opt/env/lib/python3.12/site-packages"
 FILES = f"""
@@ -21,7 +21,7 @@ USER nobody
 
 def test_it_lists_what_the_image_holds(engine, os_image, derive):
     image = derive(os_image, FILES)
-    sbom = sbom_of(engine, image)
+    sbom = sbom_text(read_inventory(engine, image), image)
     packages = packages_in(sbom)
     listed = engine.output("run", "--rm", "--network=none", image, "dpkg-query", "--show").splitlines()
     apt = {package.name: package for package in packages if package.kind == "apt"}

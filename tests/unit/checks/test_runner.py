@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.inimage.checks.catalog import select
-from imagebuilder.inimage.checks.collectives import LAUNCH
 from imagebuilder.inimage.checks.runner import run_all
+from imagebuilder.inimage.launch import LAUNCH
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def test_a_file_is_no_folder(tmp_path, path):
     (tmp_path / "file").touch()
     result = keygen(tmp_path / path)
     assert result.exit_code == 2
-    assert "Cannot write keys" in result.stderr
+    assert "cannot be written" in result.stderr
 
 
 def test_without_ssh_keygen_the_machine_is_not_ready(tmp_path):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from imagebuilder.engine.caches import sound_modules
+from imagebuilder.engine.caches import is_sound
 from imagebuilder.paths import BUILT_IN
 
 
@@ -113,10 +113,10 @@ def test_a_damaged_module_is_neither_reused_nor_passed_on(script, tmp_path, monk
     monkeypatch.setattr(script("store"), "STORE", tmp_path)
     monkeypatch.chdir(tmp_path)
     subprocess.run(script("store").then_store("echo code >out", "out", "a.so"), shell=True, check=True)
-    assert list(sound_modules(tmp_path)) == ["a.so"]
+    assert is_sound(tmp_path / "a.so")
     (tmp_path / "a.so").write_bytes(damage((tmp_path / "a.so").read_bytes()))
     assert not script("store").restore("a.so", tmp_path / "again")
-    assert not sound_modules(tmp_path)
+    assert not is_sound(tmp_path / "a.so")
 
 
 @pytest.mark.parametrize(("gcc", "flag"), [(9, "-march=haswell"), (11, "-march=x86-64-v3")])

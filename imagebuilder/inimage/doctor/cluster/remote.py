@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from imagebuilder.inimage.doctor.cluster.agent import REPLY
-from imagebuilder.inimage.doctor.node.machine import LAUNCH
 from imagebuilder.inimage.doctor.options import Options
 from imagebuilder.inimage.doctor.words import last_lines
 from imagebuilder.inimage.findings import Finding
+from imagebuilder.inimage.launch import LAUNCH
 
 CONNECT_SECONDS = 10
 CONNECT_TRIES = 6

@@ -7,13 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from imagebuilder.inimage import launch
 from imagebuilder.inimage.findings import Finding
 
 TOOL_SECONDS = 20
 NOT_FOUND = 127
 TIMED_OUT = 124
-LAUNCH = str(Path(launch.__file__).resolve())
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from imagebuilder.inimage.checks.gpu_code import runs_on
-from imagebuilder.inimage.doctor.node.machine import LAUNCH, NOT_FOUND, Accelerators, Machine, numbers
+from imagebuilder.inimage.doctor.node.machine import NOT_FOUND, Accelerators, Machine, numbers
 from imagebuilder.inimage.doctor.node.versions import torch_cuda
 from imagebuilder.inimage.doctor.words import last_lines, not_checked
 from imagebuilder.inimage.findings import Finding
+from imagebuilder.inimage.launch import LAUNCH
 from imagebuilder.inimage.manifest import Manifest
 
 FIELDS = ("index", "name", "compute_cap", "driver_version", "memory.used")
