@@ -44,11 +44,15 @@ class Served:
         return self.folder / "data/docker/registry/v2/blobs/sha256" / name[:2] / name / "data"
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @contextmanager
 def serve_registry(folder, *, auth=None, tls=None, deletes=True):
     """`auth` and `tls` are those sections of the registry's configuration; the default is basic auth."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     served = Served(f"127.0.0.1:{port}", folder)
     log_in(served.docker_config, served.address)
     (folder / "htpasswd").write_text(f"{USER}:{bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()}")

@@ -10,9 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from imagebuilder.engine.choice import ensure_engine, open_engine
 from imagebuilder.engine.docker import Docker
+from imagebuilder.lock.site import Site
 from imagebuilder.paths import cache_folder
-from tests.integration.engines import build_plainly, eventually, own_docker
+from imagebuilder.spec.settings import load_settings
+from tests.integration.engines import build_plainly, empty_podman, eventually, own_docker
 from tests.integration.faults.aftermath import ending, gate, leftovers, wait_at, wait_for_line
 from tests.product import SMALL_MATRIX, built, imagebuilder, stages_run, start, write_stack
 
@@ -41,9 +44,24 @@ def filled(disk, spare=0):
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory, vendor):
-    with small_disk(tmp_path_factory.mktemp("engine"), "20G") as disk, own_docker(disk) as daemon:
-        yield daemon
+def disk(tmp_path_factory, vendor):
+    """For an engine, its caches and its records, which nothing else uses."""
+    with small_disk(tmp_path_factory.mktemp("engine"), "20G") as disk, pytest.MonkeyPatch.context() as patch:
+        for kind in ("CACHE", "STATE"):
+            patch.setenv(f"XDG_{kind}_HOME", str(disk / kind.lower()))
+        yield disk
+
+
+@pytest.fixture(scope="module")
+def daemon(disk, engine):
+    """None under Podman, which has none."""
+    if isinstance(engine, Docker):
+        with own_docker(disk) as daemon:
+            yield daemon
+    else:
+        podman = ensure_engine(Site(load_settings()), print)
+        yield None
+        empty_podman(podman)
 
 
 @pytest.mark.parametrize("command", [["lock"], ["render", "--out=out"], ["build", "--no-test"]], ids=str)
@@ -103,13 +121,12 @@ def test_a_damaged_cached_module_reaches_no_image_and_is_replaced(engine, small_
     assert module.read_bytes() == sound
 
 
-@pytest.mark.docker
-def test_the_engines_disk_fills_during_a_build(project, daemon):
+def test_the_engines_disk_fills_during_a_build(project, daemon, disk):
     with gate() as held:
         write_stack(project, run=[f"{held.step}; head -c 200M /dev/urandom >/opt/large"])
         run = start("build", "--stack=mine", "--no-test")
         wait_at(held, run)
-        with filled(daemon.folder, spare=50 * 2**20):
+        with filled(disk, spare=50 * 2**20):
             held.opened.set()
             status, errors = ending(run)
             assert (status, "Free some disk" in errors) == (3, True), errors
@@ -147,9 +164,8 @@ def test_the_engine_dies_during_a_test(project, daemon, flag, moment):
     assert not leftovers(Docker())
 
 
-@pytest.mark.docker
-def test_clean_frees_what_imagebuilder_made_and_nothing_else(project, daemon, vendor):
-    engine, base = Docker(), f"{vendor}/nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04"
+def test_clean_frees_what_imagebuilder_made_and_nothing_else(project, daemon, disk, vendor):
+    engine, base = open_engine(load_settings()), f"{vendor}/nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04"
     write_stack(project)
     image = built("--stack=mine", "--no-test")["image"]
     theirs = f"FROM {base} AS first\nRUN date +%N >/made\nFROM {base}\nCOPY --link --from=first /made /"
@@ -157,19 +173,23 @@ def test_clean_frees_what_imagebuilder_made_and_nothing_else(project, daemon, ve
     made = engine.output("run", "--rm", "--network=none", "--entrypoint=cat", "theirs", "/made")
     engine.output("create", "--name=theirs", "theirs")
     engine.output("network", "create", "--internal", "theirs")
-    before = shutil.disk_usage(daemon.folder).used
-    own = {"XDG_CACHE_HOME": str(project / "cache"), "XDG_STATE_HOME": str(project / "state")}
+    before = shutil.disk_usage(disk).used
 
-    assert image in imagebuilder("clean", "--dry-run", **own).stdout
-    assert imagebuilder("clean", "--keep-images", **own).returncode == 0
+    assert image in imagebuilder("clean", "--dry-run").stdout
+    assert imagebuilder("clean", "--keep-images").returncode == 0
     assert engine.image(image)
-    assert imagebuilder("clean", **own).returncode == 0
+    assert imagebuilder("clean").returncode == 0
     assert not engine.image(image)
-    assert before - shutil.disk_usage(daemon.folder).used > 500 * 2**20
-    assert "with-site" not in engine.output("buildx", "du", "--verbose")
+    assert before - shutil.disk_usage(disk).used > 500 * 2**20
 
     assert engine.image(base) and list(project.glob("locks/*"))
     engine.output("container", "rm", "theirs")
     engine.output("network", "rm", "theirs")
     build_plainly(engine, "theirs", theirs)
     assert engine.output("run", "--rm", "--network=none", "--entrypoint=cat", "theirs", "/made") == made
+    assert stages_run(built("--stack=mine", "--no-test")["progress"]) >= {
+        "tools",
+        "conda",
+        "os",
+        "foundation",
+    }
