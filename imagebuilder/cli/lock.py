@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 from imagebuilder.cli.messages import say
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.cli.site import site_options
+from imagebuilder.errors import Refused
 from imagebuilder.lock.site import Site
 from imagebuilder.pipeline.cells import Selection, cells_to_lock, require_possible
 from imagebuilder.pipeline.locking import ensure_lock
@@ -39,11 +41,18 @@ def command(
     site = Site(load_settings(site_flags))
     cells = cells_to_lock(selection)
     require_possible(cells)
-    locks = []
+    locks: list[dict[str, Any]] = []
     for cell in cells:
-        result = ensure_lock(cell, site, say, locked=locked, upgrade=upgrade, folder=out)
+        try:
+            result = ensure_lock(cell, site, say, locked=locked, upgrade=upgrade, folder=out)
+        except Refused as failure:
+            say(f"error: {cell.id}: {failure}" if len(cells) > 1 else f"error: {failure}")
+            locks.append({"id": cell.id, "path": None, "written": False, "error": failure.message})
+            continue
         locks.append({"id": cell.id, "path": str(result.path), "written": result.written})
         if not as_json:
             click.echo(f"{'written' if result.written else 'current'}  {result.path}")
     if as_json:
         click.echo(json.dumps({"locks": locks}, indent=2))
+    if any("error" in lock for lock in locks):
+        sys.exit(Refused.exit_status)

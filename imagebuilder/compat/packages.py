@@ -24,6 +24,11 @@ def pins_for(v: Combination, stack: Stack) -> tuple[str, ...]:
     return tuple(dict.fromkeys(limit.requirement for limit in (*applying("pin", v), *preferred)))
 
 
+def why_pinned(cell: CheckedCell) -> dict[str, str]:
+    limits = (*applying("pin", cell.versions), *_preferences(cell.versions, cell.stack))
+    return {limit.requirement: limit.why for limit in limits if limit.requirement in cell.derived.pins}
+
+
 def contradicting(stack: Stack, requirement: str, v: Combination) -> list[str]:
     """The stack's requirements that no version can meet along with this one."""
     held = _parse(requirement)

@@ -118,7 +118,10 @@ class WheelResolver:
             return packages
 
     def _failure(self, output: str) -> NotReady | Refused:
-        reason = self.site.redact(output.strip()).replace(PROJECT, "this cell")
+        output = re.sub(
+            r"\n\s*hint: The `--python-version`.*", "", output
+        )  # an option that users cannot give
+        reason = self.site.redact(output.strip().removeprefix("error: ")).replace(PROJECT, "this cell")
         if "No space left on device" in reason:
             return NotReady(f"uv ran out of disk:\n{reason}", FREE_SOME_DISK)
         if NETWORK_TROUBLE.search(reason):

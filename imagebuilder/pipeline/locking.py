@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from imagebuilder.compat.checked import CheckedCell
+from imagebuilder.compat.packages import why_pinned
 from imagebuilder.errors import Refused
 from imagebuilder.lock.fork import branch_head
 from imagebuilder.lock.lockfile import Lock, write_lock
@@ -69,11 +70,23 @@ def ensure_lock(
     from imagebuilder.lock.resolve import resolve_lock  # slow to import, and seldom needed
 
     say(f"Locking {cell.id}")
-    if upgrade:
-        lock = resolve_lock(request, site, previous, datetime.now(timezone.utc) - SETTLING_TIME)
-    else:
-        lock = resolve_lock(request, site, previous or nearest_built_in(cell))
+    cutoff = datetime.now(timezone.utc) - SETTLING_TIME if upgrade else None
+    try:
+        lock = resolve_lock(
+            request, site, previous if upgrade else previous or nearest_built_in(cell), cutoff
+        )
+    except Refused as conflict:
+        raise _with_own_pins(conflict, cell) from None
     if lock == previous and path == own:
         return Locked(lock, own, written=False)
     write_lock(own, lock)
     return Locked(lock, own, written=True)
+
+
+def _with_own_pins(conflict: Refused, cell: CheckedCell) -> Refused:
+    """The resolver names them as if the stack had asked for them."""
+    reasons = [
+        f"{pin} is added because {why}." for pin, why in why_pinned(cell).items() if pin in conflict.message
+    ]
+    fix = "Loosen the other side, or leave this cell out: `imagebuilder init` starts a matrix of your own."
+    return Refused(conflict.message, "\n".join([*reasons, fix])) if reasons else conflict

@@ -121,6 +121,15 @@ def test_lock_keeps_pins_and_locked_refuses_a_stale_one(tmp_path):
     assert '"cowsay 5.0 ' not in lock("--upgrade")[1]
 
 
+def test_a_conflict_with_one_cells_pin_is_explained_and_stops_no_other_cell(tmp_path):
+    cells = [{"cuda": "12.4.1", "torch": torch, "os": "ubuntu22.04"} for torch in ("2.5.1", "2.6.0")]
+    (tmp_path / "matrix.yaml").write_text(json.dumps({"stacks": {"mine": cells}}))
+    write_stack(tmp_path, pip=["transformers", "trl==0.20.0"])
+    done = imagebuilder("lock", "--json", cwd=tmp_path)
+    assert [lock["written"] for lock in json.loads(done.stdout)["locks"]] == [False, True]
+    assert (done.returncode, "transformers<4.51 is added because" in done.stderr) == (1, True), done.stderr
+
+
 def test_a_rendered_context_builds_with_the_engine_alone(engine, vendor, tmp_path):
     imagebuilder("setup", f"--registry-mirror={vendor}")
     write_stack(tmp_path, pip=["cowsay==6.1"])
