@@ -65,6 +65,11 @@ class Engine(ABC):
         """Yields more flags for a build, by which whatever it leaves is found and removed."""
         yield []
 
+    @contextmanager
+    def hiding_mirror(self, base: str) -> Iterator[str]:
+        """Yields the name to build on, such that the base's registry stays out of the image's history."""
+        yield base
+
     def build_environment(self) -> Mapping[str, str]:
         return {}
 
@@ -158,8 +163,8 @@ class Engine(ABC):
             yield name
 
     @contextmanager
-    def passing_name(self) -> Iterator[str]:
+    def passing_name(self, repository: str = "temporary") -> Iterator[str]:
         """A name for an image, which is taken off it again."""
-        name = f"imagebuilder/temporary:{temporary_name()}"
+        name = f"imagebuilder/{repository}:{temporary_name()}"
         with undone_by(self.program, "rmi", name):
             yield name

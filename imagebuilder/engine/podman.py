@@ -93,6 +93,13 @@ class Podman(Engine):
         with undone_by("/bin/sh", "-c", REMOVE_CONTAINERS, self.program, self.facts.store, name):
             yield [f"--secret=id={name},src=/dev/null"]
 
+    @contextmanager
+    def hiding_mirror(self, base: str) -> Iterator[str]:
+        """Buildah records one of the base's names, and prefers one that holds the image's id."""
+        with self.passing_name(f"base-{self.output('image', 'inspect', '--format={{.Id}}', base)}") as name:
+            self.output("tag", base, name)
+            yield name
+
     def build_environment(self) -> Mapping[str, str]:
         working_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         # Unless it is told, a rootless Podman would look for its running state in TMPDIR too.

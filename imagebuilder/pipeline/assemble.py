@@ -51,8 +51,8 @@ def assemble(plan: Plan, options: Options, progress: Progress) -> None:
         progress.say("Only compiled ops are shared: layers need Docker's containerd image store")
         layer_sources = layer_exports = []
 
-    with scratch_folder(cache_folder()) as folder:
-        build = _build_in(folder / "context", plan, modules)
+    with scratch_folder(cache_folder()) as folder, plan.engine.hiding_mirror(plan.base_name) as base:
+        build = _build_in(folder / "context", plan, base, modules)
         build = replace(build, cache_from=layer_sources, cache_to=layer_exports)
         progress.say(f"Building {rendered.image}\nLog: {build.log}")
         if _run(plan, build, progress):
@@ -62,7 +62,7 @@ def assemble(plan: Plan, options: Options, progress: Progress) -> None:
         destination.store_modules(key, modules)
 
 
-def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
+def _build_in(context: Path, plan: Plan, base: str, modules: Path) -> Build:
     settings = plan.site.settings
     log = state_folder() / "logs" / f"{plan.cell.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ def _build_in(context: Path, plan: Plan, modules: Path) -> Build:
         settings.ca_bundle,
         build_network(plan.engine, settings),
         # The builder may have dropped its store of modules since it last restored them.
-        arguments={"BASE_IMAGE": plan.base_name, "RESTORE_AGAIN": secrets.token_hex(8)},
+        arguments={"BASE_IMAGE": base, "RESTORE_AGAIN": secrets.token_hex(8)},
         named_contexts={"reusable": modules} if plan.rendered.compiles else {},
         redact=plan.site.redact,
         builder=settings.builder,

@@ -102,7 +102,7 @@ def test_a_failing_step_shows_its_own_lines_and_the_log(vendor, tmp_path):
     assert done.returncode == 1
     assert "the real cause" in done.stderr
     assert "\n  250\n" not in done.stderr
-    assert " 250\n" in Path(done.stderr.split("The full log is ")[1].splitlines()[0]).read_text()
+    assert "250" in Path(done.stderr.split("The full log is ")[1].splitlines()[0]).read_text().split()
 
 
 def test_lock_keeps_pins_and_locked_refuses_a_stale_one(tmp_path):

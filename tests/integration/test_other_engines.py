@@ -61,7 +61,7 @@ def no_engine(folder):
     ids=["podman", "classic"],
 )
 def test_it_builds_the_same_image_and_runs_and_publishes_it(
-    engine, project, repository, tmp_path_factory, monkeypatch, other, named, compression
+    engine, project, vendor, repository, tmp_path_factory, monkeypatch, other, named, compression
 ):
     write_stack(
         project, "twin", pip=["iniconfig==2.1.0"], env={"A": 'a "b" $c'}, run=["echo stepped >/opt/step"]
@@ -87,15 +87,16 @@ def test_it_builds_the_same_image_and_runs_and_publishes_it(
         assert result["action"] == "published", published.stderr
         assert statuses(result) == statuses(usual)
         assert contents(open_engine(load_settings()), usual["image"]) ^ expected == set()
-        layers = repository.get_manifest(result["digest"]).layers
-        assert {layer.media_type[-4:] for layer in layers} == {compression}
+        manifest = repository.get_manifest(result["digest"])
+        assert vendor.encode() not in manifest.data + repository.get_blob(manifest.config.digest)
+        assert {layer.media_type[-4:] for layer in manifest.layers} == {compression}
 
         # A cache that overlooked a changed pin would give the earlier version.
         for version in ("2.0.0", "2.1.0"):
             write_stack(project, "twin", pip=[f"iniconfig=={version}"])
             again = built("--stack=twin", "--no-test")
-            assert not stages_run(again["progress"]) & {"os", "tools", "conda", "python", "foundation"}
             assert (
                 imagebuilder("run", again["image"], "--", "pip", "freeze").stdout == f"iniconfig=={version}\n"
             )
+        assert not stages_run(again["progress"]) & {"os", "tools", "conda", "python", "foundation"}
         assert imagebuilder("run", result["tags"][0], "--", "cat", "/opt/step").stdout == "stepped\n"

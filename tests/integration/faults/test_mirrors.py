@@ -21,9 +21,8 @@ def mirror(project):
     write_stack(project, pip_sources={name: "corp"})
 
     def answer(asked):
-        if server.trouble == "stall":
-            over.wait()
         if server.trouble in ("503", "stall"):
+            over.wait(None if server.trouble == "stall" else 0)
             return 503, {}, b""
         if server.trouble == "wrong file" and asked.path.endswith(".whl"):
             return 200, {}, wheel(name, "1", ["other"])[2]
