@@ -10,6 +10,7 @@ from typing import Literal
 BUILDKIT_LINE = re.compile(r"#(\d+) (.*)")
 BUILDKIT_STAGE = re.compile(r"\[([\w.-]+) +\d+/\d+\] (\w+)")
 BUILDAH_STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: (\w+) (.*)")
+BUILDAH_ERROR = re.compile(r'Error: .*?building at STEP "(.*)": ')
 TELLING = re.compile(r"\berror\b|^E: |FAILED|fatal|Killed|No space left|×|╰─▶|cause:|curl: \(", re.IGNORECASE)  # noqa: RUF001
 SHOWN_LINES = 12
 SHOWN_WIDTH = 300
@@ -76,35 +77,41 @@ class BuildKitLog(BuildLog):
 
 
 class BuildahLog(BuildLog):
-    """Steps run one at a time, so each line belongs to the latest."""
+    """One step runs at a time, but other stages get a turn while it waits, and even after it has failed."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.stages: dict[str, str] = {}  # by number: one stage can wait while others run
-        self.step, self.started = Step("", "", "done"), 0.0
+        self.stages: dict[str, str] = {}  # by number
+        self.unfinished: dict[str, tuple[Step, float]] = {}  # by stage, with its start; the latest is last
 
     def read(self, line: str) -> Step | None:
-        step = self.step
         if match := BUILDAH_STEP.match(line):
-            number, instruction, rest = match.groups("")
-            if instruction == "FROM":
-                self.stages[number] = rest.split()[-1]
-            stage = self.stages.get(number, "") if instruction == "RUN" else ""
-            self.step, self.started = Step(stage, line), time.monotonic()
-            self.steps[str(len(self.steps))] = self.step
-            return self.step
-        if step.state != "running":
-            self.outside_steps.extend([line] if line.strip() else [])
+            return self._start(line, *match.groups(""))
+        self.outside_steps.extend([line] if line.strip() else [])
+        if not self.unfinished:
             return None
+        step, started = next(reversed(self.unfinished.values()))
         if line.startswith("--> Using cache"):
             step.state = "cached"
         elif re.fullmatch(r"--> [0-9a-f]{12}", line):
-            step.state, step.seconds = "done", time.monotonic() - self.started
-        elif re.match(r"Error: (building|committing) .*STEP ", line, re.IGNORECASE):
+            self.unfinished.popitem()
+            if step.state == "running":
+                step.state, step.seconds = "done", time.monotonic() - started
+        elif error := BUILDAH_ERROR.match(line):
+            named = (each for each, _ in self.unfinished.values() if error[1] in " ".join(each.title.split()))
+            step = next(named, step)
             step.state, step.error = "failed", line.removeprefix("Error: ")
-        else:
-            self.outside_steps.append(line)
+        elif not line.startswith('time="'):  # Buildah's own remarks
             step.add_output(line)
+        return step
+
+    def _start(self, line: str, number: str, instruction: str, rest: str) -> Step:
+        if instruction == "FROM":
+            self.stages[number] = rest.split()[-1]
+        step = Step(self.stages.get(number, "") if instruction == "RUN" else "", line)
+        self.steps[str(len(self.steps))] = step
+        self.unfinished.pop(number, None)
+        self.unfinished[number] = step, time.monotonic()
         return step
 
 

@@ -53,6 +53,11 @@ def empty_podman(engine):
     engine.call("rmi", "--all", "--force")
 
 
+def without_podmans_help(engine):
+    """Unlike Docker, it gives an unknown uid a passwd entry, and a read-only root a writable /tmp."""
+    return [] if isinstance(engine, Docker) else ["--passwd=false", "--read-only-tmpfs=false"]
+
+
 def build_plainly(engine, name, dockerfile):
     """As someone who does not use imagebuilder."""
     network = ["--network=host"] if build_network(engine, load_settings()) == "host" else []

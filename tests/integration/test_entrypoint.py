@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from tests.integration.engines import without_podmans_help
+
 READ_ONLY = ["--read-only", "--tmpfs=/tmp:exec"]
 UNKNOWN_UID = "--user=54321:54321"
 USE_THE_HOME = """
@@ -17,6 +19,7 @@ print(getpass.getuser())
 @pytest.fixture
 def run(engine, small_image):
     def run(*command, flags=(), stdin=""):
+        flags = [*without_podmans_help(engine), *flags]
         return engine.call("run", "--rm", "-i", "--network=none", *flags, small_image, *command, stdin=stdin)
 
     return run

@@ -10,6 +10,7 @@ import pytest
 import requests
 import zstandard
 
+from imagebuilder.engine.push import push
 from imagebuilder.inimage.manifest import MANIFEST_PATH
 from tests.product import statuses
 
@@ -123,9 +124,7 @@ def test_cpu_ops_use_the_stated_baseline_and_not_the_builders_cpu(shell):
 
 def test_our_layers_are_zstd_and_hold_no_private_key(engine, small_build, registry):
     """Reads every layer but those of NVIDIA's libraries and torch, which are too large."""
-    name = f"{registry}/small:layers"
-    engine.output("tag", small_build["image"], name)
-    engine.output("push", *engine.remote(name))
+    push(engine, small_build["image"], f"{registry}/small:layers")
     accept = {"Accept": "application/vnd.oci.image.manifest.v1+json"}
     layers = requests.get(f"http://{registry}/v2/small/manifests/layers", headers=accept).json()["layers"][1:]
     assert {layer["mediaType"].rpartition("+")[2] for layer in layers} == {"zstd"}

@@ -8,6 +8,7 @@ import pytest
 from imagebuilder.cluster.background import wait_until_started
 from imagebuilder.inimage.entrypoint.settings import KEY_FILES, KEYS
 from imagebuilder.keys import make_keys
+from tests.integration.engines import without_podmans_help
 
 SECRET = "hf_not-a-real-token"
 AWKWARD = {
@@ -172,7 +173,8 @@ def test_what_would_break_ssh_later_stops_the_container_now(
     make_keys(tmp_path)
     if damage:
         damage(tmp_path)
-    done = engine.call("run", "--rm", "--network=none", mounted(tmp_path), flag, small_image, "echo", "ran")
+    flags = ["--rm", "--network=none", mounted(tmp_path), flag, *without_podmans_help(engine)]
+    done = engine.call("run", *flags, small_image, "echo", "ran")
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr

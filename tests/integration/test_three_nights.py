@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from imagebuilder.engine.podman import Podman
 from imagebuilder.lock.site import Site
 from imagebuilder.release.reading import read_image, read_images
 from imagebuilder.release.sbom import packages_in
@@ -98,7 +99,10 @@ def test_a_user_verifies_pulls_and_tests_the_image_and_it_is_promoted(nights, en
     (listed,) = [entry for entry in index["images"] if entry["stack"] == "tools"]
     image = read_image(nights.repository, listed["digest"])
     assert not engine.image(image.reference)
-    for command in (listed["commands"]["verify"], listed["commands"]["pull"]):
+    pull = listed["commands"]["pull"]
+    if isinstance(engine, Podman):  # which wants TLS even on loopback
+        pull = pull.replace("docker pull", f"{engine.program} pull --tls-verify=false")
+    for command in (listed["commands"]["verify"], pull):
         variables = os.environ | {"PATH": path_with_cosign()}
         subprocess.run(command, shell=True, check=True, cwd=nights.folder, env=variables)
     assert (

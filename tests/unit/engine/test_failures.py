@@ -80,3 +80,24 @@ Error: building at STEP "RUN fetch certificate": while running runtime: exit sta
     failure = build_failure(log, Path("build.log"))
     assert failure.exit_status == 1
     assert "stage image:\n  error: the cause\n" in failure.message
+
+
+def test_a_failed_step_is_found_though_podman_goes_on_with_another_stage():
+    log = BuildahLog()
+    output = """[2/3] STEP 1/2: FROM base AS late
+[2/3] STEP 2/2: RUN --mount=b     fetch
+  cause: Failed to fetch
+[1/3] STEP 1/1: FROM 0123 AS kept
+--> 0123456789ab
+[3/3] STEP 1/3: FROM base AS early
+[3/3] STEP 2/3: RUN --mount=a     fetch
+--> Using cache 0123456789abcdef
+--> 0123456789ab
+time="2027-01-04T15:46:13Z" level=error msg="error deleting build container"
+[3/3] STEP 3/3: COPY --from=late /out /
+Error: identifier is not a container: building at STEP "RUN --mount=b fetch": while running runtime: exit 2"""
+    for line in output.splitlines():
+        log.read(line)
+    failure = build_failure(log, Path("build.log"))
+    assert failure.exit_status == 3
+    assert "stage late:\n    cause: Failed to fetch\nThe full log" in failure.message
