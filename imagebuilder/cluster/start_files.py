@@ -10,6 +10,8 @@ from imagebuilder.errors import Refused
 # Both mount the home folder, where a `pip install --user` for another Python would hide the image's torch.
 ADDED_ENVIRONMENT = {"PYTHONNOUSERSITE": "1"}
 DRIVER_LIBRARIES = "export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs\n"
+# Pyxis writes this file to bypass the entrypoint, and would wait for ever on one that forks.
+PYXIS_HOOK = "[ ! -s /etc/rc.local ] || . /etc/rc.local\n"
 
 
 def apptainer_files(image: Image) -> dict[str, str]:
@@ -32,10 +34,13 @@ def enroot_files(image: Image) -> dict[str, str]:
         raise Refused(
             f"enroot cannot keep the line break in the image's {broken[0]}.", "Use --format sif instead."
         )
+    # enroot starts a login shell, in which Debian's /etc/profile replaces PATH.
+    path = f"export PATH={shlex.quote(environment['PATH'])}\n" if "PATH" in environment else ""
     return {
         "etc/environment": "".join(f"{name}={_for_enroot(value)}\n" for name, value in environment.items()),
         "etc/fstab": "",
-        "etc/rc": f"cd {shlex.quote(image.workdir or '/')} || exit\n{_start(image)}",
+        "etc/rc.local": "",
+        "etc/rc": f"{path}cd {shlex.quote(image.workdir or '/')} || exit\n{PYXIS_HOOK}{_start(image)}",
     }
 
 

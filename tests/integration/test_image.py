@@ -111,6 +111,10 @@ def test_every_kind_of_shell_finds_the_tools(shell, options):
     assert found.split()[-2:] == ["/opt/env/bin/python", "/usr/local/cuda/bin/nvcc"]
 
 
+def test_so_does_a_login_sh_that_runs_a_script_as_under_enroot(shell):
+    assert shell("echo 'command -v python' >/tmp/rc; exec -a -sh sh /tmp/rc") == "/opt/env/bin/python"
+
+
 def test_an_extension_that_links_cublas_compiles_and_loads(shell):
     cuda = json.loads(shell(f"cat {MANIFEST_PATH}"))["cuda"]
     assert shell("python -", stdin=CUBLAS_EXTENSION).split()[-1] == cuda.split(".")[0]

@@ -121,7 +121,8 @@ def _pyxis(job: Job, image: Path | Reference, mounts: list[Mount]) -> list[list[
         name = str(image)
     pairs = [f"{m.source.absolute()}:{m.target}{':ro' * m.read_only}" for m in mounts]
     return [
-        [f"--container-image={name}", f"--container-workdir={WORKSPACE}", "--no-container-remap-root"],
+        [f"--container-image={name}", f"--container-workdir={WORKSPACE}"],
+        ["--no-container-remap-root", "--no-container-entrypoint"],
         [f"--container-mounts={','.join(pairs)}"],
     ]
 

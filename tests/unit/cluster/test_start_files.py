@@ -28,3 +28,12 @@ def test_enroot_is_kept_from_filling_in_a_value():
     assert """A=""'a'""\n""" in enroot_files(image("'a'"))["etc/environment"]
     with pytest.raises(Refused, match="line break"):
         enroot_files(image("a\nB=c"))
+
+
+def test_enroots_start_restores_path_and_lets_pyxis_bypass_the_entrypoint(tmp_path):
+    started = Image("", 0, {}, {"PATH": "/the image's:/usr/bin"}, (), "", ("echo", "entrypoint"))
+    script = enroot_files(started)["etc/rc"].replace("/etc/rc.local", str(tmp_path / "rc.local"))
+    command = ["/bin/sh", "-c", script, "rc", "printenv", "PATH"]
+    assert subprocess.check_output(command, text=True) == "entrypoint printenv PATH\n"
+    (tmp_path / "rc.local").write_text('exec "$@"')
+    assert subprocess.check_output(command, text=True) == "/the image's:/usr/bin\n"

@@ -1,10 +1,10 @@
 # shellcheck shell=sh
 # Read by login shells, interactive shells and, through BASH_ENV, bash scripts.
 
-# Debian's /etc/profile starts PATH afresh.
+# Debian's /etc/profile starts PATH afresh. Any shell but bash comes here only as a login shell.
 case ":$PATH:" in
   *:/opt/env/bin:*) ;;
-  *) if [ "${0#-}" != "$0" ] || { [ -n "${BASH_VERSION:-}" ] && eval 'shopt -q login_shell'; }; then
+  *) if [ -z "${BASH_VERSION:-}" ] || eval 'shopt -q login_shell'; then
        PATH=/opt/env/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:$PATH
      fi ;;
 esac
