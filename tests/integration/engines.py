@@ -45,6 +45,7 @@ def own_docker(folder, store="containerd"):
             yield daemon
     finally:
         daemon.stop()
+        subprocess.run(["umount", "--quiet", folder / "run/netns/default"])  # the daemon leaves it
         shutil.rmtree(folder / "data", ignore_errors=True)
 
 

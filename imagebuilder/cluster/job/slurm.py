@@ -113,7 +113,8 @@ def _apptainer(job: Job, image: Path | Reference, mounts: list[Mount]) -> list[l
 
 
 def _pyxis(job: Job, image: Path | Reference, mounts: list[Mount]) -> list[list[str]]:
-    _refuse_in_paths(r"[\s,:\\]|\$\{", mounts, "Pyxis")
+    # It splits its list at some of these, and writes each mount between double quotes in a shell script.
+    _refuse_in_paths(r'[\s,:\\$`"]', mounts, "Pyxis")
     if isinstance(image, Reference):
         registry = "" if image.host == DOCKER_HUB else f"{image.host}#"
         name = f"{registry}{image.path}:{image.target}"

@@ -164,10 +164,11 @@ def test_the_engine_dies_during_a_test(project, daemon, flag, moment):
     assert not leftovers(Docker())
 
 
-def test_clean_frees_what_imagebuilder_made_and_nothing_else(project, daemon, disk, vendor):
+def test_clean_frees_what_imagebuilder_made_and_nothing_else(project, daemon, disk, vendor, repository):
     engine, base = open_engine(load_settings()), f"{vendor}/nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04"
     write_stack(project)
     image = built("--stack=mine", "--no-test")["image"]
+    assert imagebuilder("publish", "--stack=mine", f"--to={repository.name}").returncode == 0
     theirs = f"FROM {base} AS first\nRUN date +%N >/made\nFROM {base}\nCOPY --link --from=first /made /"
     build_plainly(engine, "theirs", theirs)
     made = engine.output("run", "--rm", "--network=none", "--entrypoint=cat", "theirs", "/made")
@@ -181,6 +182,7 @@ def test_clean_frees_what_imagebuilder_made_and_nothing_else(project, daemon, di
     assert imagebuilder("clean").returncode == 0
     assert not engine.image(image)
     assert before - shutil.disk_usage(disk).used > 500 * 2**20
+    assert not daemon or "[foundation" not in engine.output("buildx", "du", "--verbose")
 
     assert engine.image(base) and list(project.glob("locks/*"))
     engine.output("container", "rm", "theirs")

@@ -119,6 +119,7 @@ def test_slurm_runs_the_image_in_the_way_that_its_name_calls_for(folder, argumen
         ("a.sif --scheduler=kubernetes -- a.py", "cannot run the file"),
         ("a.sif --scheduler=slurm --runtime=pyxis -- a.py", "is a file for apptainer"),
         ("a.sqsh --scheduler=slurm --mount=/a,b:/c -- a.py", "Pyxis cannot mount"),
+        ("a.sqsh --scheduler=slurm --mount=/$(id):/c -- a.py", "Pyxis cannot mount"),
         ("a;b --scheduler=slurm -- a.py", "not an image"),
         ("a --scheduler=slurm -- torchrun a.py", "needs no torchrun"),
         ("a --scheduler=slurm --nodes=2 --launcher=deepspeed -- a.py", "needs --keys"),
