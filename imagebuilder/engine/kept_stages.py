@@ -26,13 +26,11 @@ def keep_stages_below(engine: Engine, build: Build, target: str, run: Callable[[
         (build.context / "Dockerfile").write_text(stages.dockerfile(finished), encoding="utf-8")
 
     def image_of(stage: str) -> str:
-        remembered, result = (
-            Cached.STAGES.folder / stages.key(stage),
-            build.context.with_name("image-id"),
-        )
+        remembered = Cached.STAGES.folder / stages.key(stage)
         if remembered.exists() and engine.image(image := remembered.read_text()):
             return image
         prepare(stage)
+        result = build.context.with_name("image-id")
         run([f"--target={stage}", f"--iidfile={result}"])
         image = result.read_text().strip().removeprefix("sha256:")
         write_atomically(remembered, image)

@@ -25,6 +25,7 @@ from imagebuilder.spec.packages import pip_name_of
 NEWEST_GLIBC = 35  # Ubuntu 22.04's
 PROJECT = "this-cell"
 IMPATIENT = {"UV_NO_CACHE": "1", "UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": "10"}
+UNUSABLE_HINT = re.compile(r"\n\s*hint: The `--python-version`.*")  # users cannot give uv that option
 NETWORK_TROUBLE = re.compile(
     r"error sending request|Failed to fetch|HTTP status|could not be queried|timed out|network timeout"
 )
@@ -118,9 +119,7 @@ class WheelResolver:
             return packages
 
     def _failure(self, output: str) -> NotReady | Refused:
-        output = re.sub(
-            r"\n\s*hint: The `--python-version`.*", "", output
-        )  # an option that users cannot give
+        output = UNUSABLE_HINT.sub("", output)
         reason = self.site.redact(output.strip().removeprefix("error: ")).replace(PROJECT, "this cell")
         if "No space left on device" in reason:
             return NotReady(f"uv ran out of disk:\n{reason}", FREE_SOME_DISK)

@@ -71,10 +71,9 @@ def ensure_lock(
 
     say(f"Locking {cell.id}")
     cutoff = datetime.now(timezone.utc) - SETTLING_TIME if upgrade else None
+    start = previous or (None if upgrade else nearest_built_in(cell))
     try:
-        lock = resolve_lock(
-            request, site, previous if upgrade else previous or nearest_built_in(cell), cutoff
-        )
+        lock = resolve_lock(request, site, start, cutoff)
     except Refused as conflict:
         raise _with_own_pins(conflict, cell) from None
     if lock == previous and path == own:
