@@ -82,7 +82,7 @@ def stop_builds() -> None:
 
 @contextmanager
 def _client(
-    engine: Engine, build: Build, output: Sequence[str], stdout: int
+    engine: Engine, build: Build, output: Sequence[str], stdout: int, **variables: str
 ) -> Iterator[subprocess.Popen[str]]:
     command = [
         engine.program,
@@ -96,7 +96,7 @@ def _client(
     with (
         subprocess.Popen(
             command,
-            env={**os.environ, **engine.build_environment(), SECRET_VARIABLE: build.site_secret},
+            env={**os.environ, **variables, SECRET_VARIABLE: build.site_secret},
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=subprocess.STDOUT,
@@ -120,8 +120,8 @@ def _run(engine: Engine, build: Build, output: Sequence[str], on_step: Callable[
     progress = engine.new_build_log()
     with (
         build.log.open("a", encoding="utf-8", buffering=1) as log,
-        engine.one_build() as own_flags,
-        _client(engine, build, [*own_flags, *output], subprocess.PIPE) as client,
+        engine.one_build() as (own_flags, variables),
+        _client(engine, build, [*own_flags, *output], subprocess.PIPE, **variables) as client,
     ):
         assert client.stdout
         for line in map(build.redact, client.stdout):

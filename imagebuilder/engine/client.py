@@ -3,7 +3,7 @@
 import json
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -61,17 +61,14 @@ class Engine(ABC):
         """Empty if the registry has the image."""
 
     @contextmanager
-    def one_build(self) -> Iterator[list[str]]:
-        """Yields more flags for a build, by which whatever it leaves is found and removed."""
-        yield []
+    def one_build(self) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """Yields more flags and variables for a build, by which whatever it leaves is found and removed."""
+        yield [], {}
 
     @contextmanager
     def hiding_mirror(self, base: str) -> Iterator[str]:
         """Yields the name to build on, such that the base's registry stays out of the image's history."""
         yield base
-
-    def build_environment(self) -> Mapping[str, str]:
-        return {}
 
     def remote(self, reference: str) -> list[str]:
         """How `pull` and `push` are given this name."""

@@ -1,9 +1,10 @@
 """Podman, which builds the same Dockerfiles with Buildah, one stage after another."""
 
 import json
+import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,11 @@ CACHE_LABEL = f"{LABEL_PREFIX}inputs=unfinished"
 IDS_NEEDED = 65535  # apt works as `nobody`
 REMOVE_CONTAINERS = """cd "$1"/*-containers && grep -l "$2" */userdata/buildah.json | cut -d/ -f1 |
 xargs --no-run-if-empty "$0" rm --force"""
+REMOVE_FOLDER = """for step in "$0"/buildah*/pid; do kill -KILL "$(cat "$step")" && rm "$step"; done
+mounts() { cut -d' ' -f5 /proc/self/mountinfo | grep -F "/${0##*/}/"; }
+mounts | sort -r | while read -r place; do umount --lazy "$(printf %b "$place")"; done
+mounts || rm -rf "$0"
+"""
 
 
 def working_folder() -> Path:
@@ -87,11 +93,24 @@ class Podman(Engine):
         ]
 
     @contextmanager
-    def one_build(self) -> Iterator[list[str]]:
-        """A build that is cut short leaves its containers. They have no label, but name its secrets."""
+    def one_build(self) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """A build cut short leaves a step running, mounts, files, and containers that name its secrets."""
         name = temporary_name()
-        with undone_by("/bin/sh", "-c", REMOVE_CONTAINERS, self.program, self.facts.store, name):
-            yield [f"--secret=id={name},src=/dev/null"]
+        own, cache_mounts = working_folder() / name, working_folder() / f"buildah-cache-{os.getuid()}"
+        as_builder = [self.program, "unshare"] * self.facts.rootless
+        with (
+            undone_by(*as_builder, "/bin/sh", "-c", REMOVE_FOLDER, own),
+            undone_by("/bin/sh", "-c", REMOVE_CONTAINERS, self.program, self.facts.store, name),
+        ):
+            for folder in (working_folder(), cache_mounts, own):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (own / cache_mounts.name).symlink_to(cache_mounts)
+            yield [f"--secret=id={name},src=/dev/null"], {"TMPDIR": str(own), **self._running_state()}
+
+    def _running_state(self) -> dict[str, str]:
+        """Unless it is told, a rootless Podman would look for that in TMPDIR."""
+        socket = Path(self.facts.info["host"]["remoteSocket"]["path"].removeprefix("unix://"))
+        return {"XDG_RUNTIME_DIR": str(socket.parents[1])} if self.facts.rootless else {}
 
     @contextmanager
     def hiding_mirror(self, base: str) -> Iterator[str]:
@@ -99,14 +118,6 @@ class Podman(Engine):
         with self.passing_name(f"base-{self.output('image', 'inspect', '--format={{.Id}}', base)}") as name:
             self.output("tag", base, name)
             yield name
-
-    def build_environment(self) -> Mapping[str, str]:
-        working_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Unless it is told, a rootless Podman would look for its running state in TMPDIR too.
-        running = Path(self.facts.info["host"]["remoteSocket"]["path"].removeprefix("unix://")).parents[1]
-        return {"TMPDIR": str(working_folder())} | (
-            {"XDG_RUNTIME_DIR": str(running)} if self.facts.rootless else {}
-        )
 
     def image_output(self, build: Build, name: str, compression: str) -> list[str]:
         return [f"--tag={name}"]

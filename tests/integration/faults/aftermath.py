@@ -3,7 +3,7 @@
 import threading
 from contextlib import contextmanager
 
-from imagebuilder.engine.podman import Podman
+from imagebuilder.engine.podman import Podman, working_folder
 from imagebuilder.leftovers import NAME
 from tests.integration.engines import eventually
 from tests.stand_ins.http import answering
@@ -20,6 +20,7 @@ def leftovers(engine, *folders):
     found = [name for name in names if NAME.search(name) or ":candidate" in name]
     if isinstance(engine, Podman):
         found += engine.output("ps", "--all", "--external", "--format={{.Names}}").split()
+        found += [str(path) for path in working_folder().glob("*") if "buildah-cache" not in path.name]
     return found
 
 

@@ -3,9 +3,11 @@
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 
+from tests.integration.engines import eventually
 from tests.integration.faults.aftermath import ending, gate, wait_at, wait_for_line
 from tests.product import built, imagebuilder, stages_run, start, write_stack
 from tests.stand_ins.index import index, wheel
@@ -53,6 +55,7 @@ def test_during_build(project, interrupt):
         run = start("build", "--stack=mine", "--no-test")
         wait_at(held, run)
         interrupt(run)
+        assert eventually(lambda: subprocess.run(["pgrep", "--full", f"^curl .*{held.url}"]).returncode == 1)
         held.opened.set()
         again = built("--stack=mine", "--no-test")
     assert stages_run(again["progress"]) <= {"image", "export"}
