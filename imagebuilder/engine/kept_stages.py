@@ -17,12 +17,15 @@ def keep_stages_below(engine: Engine, build: Build, target: str, run: Callable[[
         return
     finished: dict[str, str] = {}
 
-    def prepare(stage: str) -> None:
+    def finish_below(stage: str) -> None:
         for needed in stages.needs(stage):
             if not stages.copies_a_stage(needed):
-                prepare(needed)
+                finish_below(needed)
             elif needed not in finished:
                 finished[needed] = image_of(needed)
+
+    def prepare(stage: str) -> None:
+        finish_below(stage)
         (build.context / "Dockerfile").write_text(stages.dockerfile(finished), encoding="utf-8")
 
     def image_of(stage: str) -> str:

@@ -50,12 +50,12 @@ def _from_docker(host: str) -> Login | None:
 
 
 def _podman_files() -> list[Path]:
+    if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
+        return [Path(chosen)]
     uid, runtime = os.getuid(), os.environ.get("XDG_RUNTIME_DIR")
     runtimes = [runtime] if runtime else [f"/run/user/{uid}", f"{tempfile.gettempdir()}/storage-run-{uid}"]
     paths = [Path(folder, "containers/auth.json") for folder in (*runtimes, str(config_folder().parent))]
     paths.append(Path(f"/run/containers/{uid}/auth.json"))
-    if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
-        return [Path(chosen)]
     return [path for path in paths if os.access(path, os.R_OK) and path.stat().st_uid == uid]
 
 

@@ -43,8 +43,8 @@ def gate():
             opened.set()
 
 
-def wait_at(held, run):
-    eventually(lambda: held.reached.is_set() or run.poll() is not None, 600)
+def wait_at(held, run, seconds=600):
+    eventually(lambda: held.reached.is_set() or run.poll() is not None, seconds)
     assert held.reached.is_set(), ending(run)
 
 

@@ -41,7 +41,7 @@ def test_during_lock(project, interrupt):
         before = lock.read_text()
         write_stack(project, pip_sources={"ours": "corp", "more": "corp"})
         run = start("lock", "--stack=mine", f"--index=corp=http://me:s3cret@{stalled.address}")
-        wait_at(stalled, run)
+        wait_at(stalled, run, 120)
         assert list((project / "tmp").glob("*/.netrc"))
         interrupt(run)
         assert [path.read_text() for path in (project / "locks").iterdir()] == [before]

@@ -182,7 +182,9 @@ def test_clean_frees_what_imagebuilder_made_and_nothing_else(project, daemon, di
     assert imagebuilder("clean").returncode == 0
     assert not engine.image(image)
     assert before - shutil.disk_usage(disk).used > 500 * 2**20
-    assert not daemon or "[foundation" not in engine.output("buildx", "du", "--verbose")
+    if daemon:
+        records = engine.output("buildx", "du", "--verbose")
+        assert "with-site" not in records and "[foundation" not in records
 
     assert engine.image(base) and list(project.glob("locks/*"))
     engine.output("container", "rm", "theirs")
