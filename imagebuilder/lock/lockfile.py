@@ -31,6 +31,7 @@ class Request:
     pip: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
     sources: dict[str, str] = field(default_factory=dict)
     ops: tuple[str, ...] = ()  # only those that need packages of their own
 

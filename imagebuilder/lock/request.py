@@ -43,7 +43,8 @@ def request_for(cell: CheckedCell) -> Request:
         conda=_sorted(stack.conda),
         pip=(*stack.pip, *fronts, *unasked),
         extensions=_sorted(set(stack.extensions) - fronts),
-        constraints=cell.derived.pins,
+        constraints=(*cell.derived.pins, *stack.constraints),
+        overrides=_sorted(stack.overrides),
         sources=sources,
     )
     request = LOCKING[cell.versions.accelerator.name].with_own_needs(of_the_stack, cell)

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from imagebuilder.errors import BadInput
 from imagebuilder.spec.accelerators import ACCELERATORS, Accelerator
+from imagebuilder.spec.direct import Direct
 from imagebuilder.spec.gpus import gpu_types
 from imagebuilder.spec.platforms import IMAGE_PLATFORM
+from imagebuilder.spec.recipes import RecipeEntry
 from imagebuilder.spec.wording import quoted
 
 # The kinds of base that a site can choose between, the default first.
@@ -48,6 +50,15 @@ class StackCheck:
 
 
 @dataclass(frozen=True)
+class Wish:
+    """What a dependency file asks of the cell, other than by a requirement."""
+
+    key: Literal["python", "cuda", "torch_build"]
+    value: str  # a specifier such as ">=3.10,<3.13" or "==11.8.*"; for torch_build, a name such as "cu126"
+    origin: str
+
+
+@dataclass(frozen=True)
 class Stack:
     """A stack with everything that it extends already merged in."""
 
@@ -59,11 +70,21 @@ class Stack:
     pip: tuple[str, ...] = ()
     pip_sources: Mapping[str, str] = frozendict()  # package name -> index alias
     extensions: tuple[str, ...] = ()
+    direct: tuple[Direct, ...] = ()
+    constraints: tuple[str, ...] = ()  # they limit a package without asking for it
+    overrides: tuple[str, ...] = ()  # they replace whatever else is asked of a package
+    wishes: tuple[Wish, ...] = ()
+    recipes: Mapping[str, RecipeEntry] = frozendict()  # by package name
     deepspeed_ops: OpsRequest = "default"
     env: Mapping[str, str] = frozendict()
     files: tuple[StackFile, ...] = ()
     run: tuple[str, ...] = ()
     checks: tuple[StackCheck, ...] = ()
+    user: str | None = None
+    workdir: str | None = None
+    labels: Mapping[str, str] = frozendict()
+    # A package, constraint, override or step, as written above -> "requirements.txt:7", for messages.
+    origins: Mapping[str, str] = field(default=frozendict(), compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Lays one stack file over the stack that it extends."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from imagebuilder.credentials import is_secret_name, is_secret_variable
 from imagebuilder.errors import BadInput
 from imagebuilder.spec.cell import OpsRequest, Stack, StackCheck, StackFile
-from imagebuilder.spec.fields import AT_RUN_TIME, existing_path
+from imagebuilder.spec.environment import extended_env
+from imagebuilder.spec.fields import existing_path
 from imagebuilder.spec.models import StackEntries
 from imagebuilder.spec.packages import name_of, pip_name_of
 from imagebuilder.spec.requirements import read_requirements
@@ -34,7 +33,7 @@ def extended(parent: Stack, document: StackDocument) -> Stack:
         pip_sources=frozendict(parent.pip_sources) | own.pip_sources,
         extensions=tuple(text for text in python if pip_name_of(text) in compiled),
         deepspeed_ops=_ops(document, parent.deepspeed_ops),
-        env=frozendict(parent.env) | _env(document),
+        env=extended_env(parent.env, document),
         files=_overlay(parent.files, list(_files(document)), _file_key),
         run=(*parent.run, *own.run),
         checks=_overlay(parent.checks, list(_checks(document)), lambda check: check.name),
@@ -51,22 +50,6 @@ def _overlay[Item](
 def _file_key(file: StackFile) -> object:
     """Folders copied to one place add up; a file replaces the one before it."""
     return file if file.source.is_dir() else file.destination
-
-
-def _env(document: StackDocument) -> dict[str, str]:
-    """Values are never expanded, so `PATH: /opt/tools:$PATH` would leave the image without a PATH."""
-    for name, value in document.content.env.items():
-        used = re.findall(r"\$\{*\s*(?:\w+\.)?(\w+)", value)
-        if is_secret_variable(name, value) or any(map(is_secret_name, used)):
-            message = f"{name} is a secret, and anyone with the image could read it under env"
-            raise BadInput(f"{document.where('env', name)}: {message}", AT_RUN_TIME.format(name=name))
-        if name in used:
-            fix = (
-                f"Write the image's own value, or pass yours with `imagebuilder run --env {name}`. "
-                "To put a program on PATH, link it into /usr/local/bin under `run`."
-            )
-            raise BadInput(f"{document.where('env', name)}: ${name} is not expanded in env", fix)
-    return document.content.env
 
 
 def _files(document: StackDocument) -> Iterator[StackFile]:
