@@ -1,0 +1,5 @@
+extends: pytorch
+description: Megatron-Core, with Transformer Engine compiled for this torch
+pip:
+  - megatron-core
+  - transformer-engine[pytorch]
