@@ -21,7 +21,8 @@ def extended(parent: Stack, document: StackDocument) -> Stack:
     # pip and extensions are merged as one list, so that a later pin keeps an extension compiled.
     compiled = {pip_name_of(text) for text in (*parent.extensions, *own.extensions)}
     files = [_path(document, name, "requirements", index) for index, name in enumerate(own.requirements)]
-    asked = [*own.pip, *read_requirements(files), *own.extensions]
+    from_files = read_requirements(files)
+    asked = [*own.pip, *from_files, *own.extensions]
     python = _overlay((*parent.pip, *parent.extensions), asked, pip_name_of)
     return Stack(
         name=document.path.stem,
@@ -32,12 +33,26 @@ def extended(parent: Stack, document: StackDocument) -> Stack:
         pip=tuple(text for text in python if pip_name_of(text) not in compiled),
         pip_sources=frozendict(parent.pip_sources) | own.pip_sources,
         extensions=tuple(text for text in python if pip_name_of(text) in compiled),
+        overrides=_overlay(parent.overrides, own.overrides, pip_name_of),
+        recipes=frozendict(parent.recipes) | own.recipes,
         deepspeed_ops=_ops(document, parent.deepspeed_ops),
         env=extended_env(parent.env, document),
         files=_overlay(parent.files, list(_files(document)), _file_key),
         run=(*parent.run, *own.run),
         checks=_overlay(parent.checks, list(_checks(document)), lambda check: check.name),
+        user=own.user or parent.user,
+        workdir=own.workdir or parent.workdir,
+        labels=frozendict(parent.labels) | own.labels,
+        origins=frozendict(parent.origins) | from_files | _origins(document),
     )
+
+
+def _origins(document: StackDocument) -> dict[str, str]:
+    return {
+        text: document.where(key, index)
+        for key in ("apt", "conda", "pip", "extensions", "overrides", "run")
+        for index, text in enumerate(getattr(document.content, key))
+    }
 
 
 def _overlay[Item](

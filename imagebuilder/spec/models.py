@@ -6,10 +6,11 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from imagebuilder.spec import fields, packages
+from imagebuilder.spec import fields, image_keys, packages
 from imagebuilder.spec.cell import CPU_BASELINES, StackCheck, version
 from imagebuilder.spec.gpus import CAPABILITY_OF, gpu_type
 from imagebuilder.spec.ignore import checked_pattern
+from imagebuilder.spec.recipes import RecipeEntry
 from imagebuilder.spec.yamlfile import checked_by, with_value_errors
 
 Item = TypeVar("Item")
@@ -25,6 +26,7 @@ Version = Annotated[str, AfterValidator(_version)]
 Slug = Annotated[str, checked_by(fields.slug)]
 Script = Annotated[str, checked_by(fields.script)]
 Requirement = Annotated[str, checked_by(packages.pip_requirement)]
+PipName = Annotated[str, checked_by(packages.pip_name)]
 Gpu = Annotated[str, checked_by(gpu_type), Field(examples=list(CAPABILITY_OF))]
 
 
@@ -97,10 +99,14 @@ class StackEntries(Keys):
     )
     pip: Many[Requirement] = Field([], description="Python packages by name, such as trl>=0.20.")
     requirements: Many[str] = Field([], description="requirements.txt files, relative to this stack file.")
-    pip_sources: dict[
-        Annotated[str, checked_by(packages.pip_name)], Annotated[str, checked_by(fields.index_alias)]
-    ] = Field({}, description="For each private package, the alias of its index in the site settings.")
+    overrides: Many[Requirement] = Field(
+        [], description="Requirements that replace whatever else is asked of their packages."
+    )
+    pip_sources: dict[PipName, Annotated[str, checked_by(fields.index_alias)]] = Field(
+        {}, description="For each private package, the alias of its index in the site settings."
+    )
     extensions: Many[Requirement] = Field([], description="Packages compiled for the cell's torch and CUDA.")
+    recipes: dict[PipName, RecipeEntry] = Field({}, description="How to compile an extension, by its name.")
     deepspeed_ops: Many[Annotated[str, checked_by(fields.op_name)]] | None = Field(
         None, description="DeepSpeed ops to compile: default, all, or a list.", examples=["default", "all"]
     )
@@ -110,6 +116,16 @@ class StackEntries(Keys):
     files: Many[FileEntry] = Field([], description="Files and folders to copy into the image.")
     run: Many[Script] = Field([], description="Shell steps, run in order at the end of the build.")
     checks: Many[CheckEntry] = Field([], description="Your own smoke tests.")
+    user: Annotated[str, checked_by(image_keys.user)] | None = Field(
+        None, description="The user that the image runs as."
+    )
+    workdir: Annotated[str, checked_by(image_keys.workdir)] | None = Field(
+        None, description="The folder in which the image's commands start."
+    )
+    labels: dict[
+        Annotated[str, checked_by(image_keys.label_name)],
+        Annotated[str, checked_by(fields.one_line), checked_by(fields.public)],
+    ] = Field({}, description="Labels of the image.")
 
 
 def json_schema(model: type[BaseModel]) -> str:

@@ -17,12 +17,13 @@ _OPTION = re.compile(r"(?:^|\s)(--[a-z-]+|-[a-z])[= \t]*(.*)")
 _INDEX_OPTION = re.compile(r"-[if]|--((extra-)?index-url|find-links|no-index|trusted-host)")
 
 
-def read_requirements(files: list[Path]) -> list[str]:
+def read_requirements(files: list[Path]) -> dict[str, str]:
+    """Each with its file and line."""
     done: set[Path] = set()
-    return [requirement for path in files for requirement in _read(path, (), done)]
+    return dict(requirement for path in files for requirement in _read(path, (), done))
 
 
-def _read(path: Path, including: tuple[Path, ...], done: set[Path]) -> Iterator[str]:
+def _read(path: Path, including: tuple[Path, ...], done: set[Path]) -> Iterator[tuple[str, str]]:
     if path in done:
         return
     done.add(path)
@@ -33,7 +34,7 @@ def _read(path: Path, including: tuple[Path, ...], done: set[Path]) -> Iterator[
         if isinstance(entry, Path):
             yield from _read(entry, (*including, path), done)
         elif entry:
-            yield entry
+            yield entry, f"{name}:{number}"
 
 
 def _entry(line: str, chain: tuple[Path, ...]) -> str | Path | None:
