@@ -69,6 +69,8 @@ class Stack:
     conda: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
     pip_sources: Mapping[str, str] = frozendict()  # package name -> index alias
+    # Those that dependency files name: alias -> URL with no login, or "" where only the site can give it.
+    indexes: Mapping[str, str] = frozendict()
     extensions: tuple[str, ...] = ()
     direct: tuple[Direct, ...] = ()
     constraints: tuple[str, ...] = ()  # they limit a package without asking for it
@@ -83,6 +85,7 @@ class Stack:
     user: str | None = None
     workdir: str | None = None
     labels: Mapping[str, str] = frozendict()
+    notes: tuple[str, ...] = field(default=(), compare=False)  # what its dependency files ask for in vain
     # A package, constraint, override or step, as written above -> "requirements.txt:7", for messages.
     origins: Mapping[str, str] = field(default=frozendict(), compare=False)
 
