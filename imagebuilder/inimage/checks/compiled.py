@@ -36,7 +36,7 @@ def report_lists_ops(manifest: Manifest) -> str:
 def ops_load(manifest: Manifest) -> str:
     _hide_compilers()
     builders = op_builders()
-    _load_driver_or_stub()
+    load_driver_or_stub()
     problems = []
     for op in manifest.ops:
         try:
@@ -54,7 +54,7 @@ def ops_load(manifest: Manifest) -> str:
 def extensions_load(manifest: Manifest) -> str:
     if manifest.torch:
         import_module("torch")  # extensions expect its libraries to be loaded
-    _load_driver_or_stub()
+    load_driver_or_stub()
     waiting: list[str] = []
     fail_on([fault for name in manifest.extensions for fault in _extension_problems(name, manifest, waiting)])
     if waiting:
@@ -100,7 +100,7 @@ def _hide_compilers() -> None:
     os.environ["PATH"] = str(links)
 
 
-def _load_driver_or_stub() -> None:
+def load_driver_or_stub() -> None:
     """Some libraries, such as gds, link the driver. The toolkit's stub lets them load without one."""
     stub = Path(os.environ.get("CUDA_HOME", ""), "lib64/stubs/libcuda.so")
     for library in ("libcuda.so.1", str(stub)):

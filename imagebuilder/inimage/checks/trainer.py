@@ -20,6 +20,15 @@ ZERO = {
     # The default buckets take gigabytes.
     "zero_optimization": {"stage": 2, "reduce_bucket_size": 100_000, "allgather_bucket_size": 100_000},
 }
+TINY_LLAMA: dict[str, Any] = {
+    "vocab_size": 32,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 32,
+    "use_cache": False,
+}
 
 
 @dataclass(frozen=True)
@@ -97,23 +106,19 @@ def _train(manifest: Manifest, folder: str, resume_from: str | None) -> Run:
     return Run(losses[len(losses) - len(batches) :], weights.cpu(), weights.device.type)
 
 
-def _tiny_model() -> Any:
+def tiny_llama(**changes: Any) -> Any:
     import torch
-    from peft import LoraConfig, get_peft_model
     from transformers import LlamaConfig, LlamaForCausalLM
 
     torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=32,
-        hidden_size=32,
-        intermediate_size=64,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        max_position_embeddings=32,
-        use_cache=False,
-    )
+    return LlamaForCausalLM(LlamaConfig(**(TINY_LLAMA | changes)))
+
+
+def _tiny_model() -> Any:
+    from peft import LoraConfig, get_peft_model
+
     lora = LoraConfig(task_type="CAUSAL_LM", r=4, target_modules=["q_proj", "v_proj"])
-    return get_peft_model(LlamaForCausalLM(config), lora)
+    return get_peft_model(tiny_llama(), lora)
 
 
 def _samples(manifest: Manifest) -> Any:
