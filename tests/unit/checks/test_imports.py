@@ -136,6 +136,6 @@ def test_a_skip_hides_no_fault_and_is_none_with_a_gpu(package, check, driver):
 def test_an_extension_that_needs_a_gpu_to_import_is_skipped(package, check, manifest, monkeypatch):
     package("eager", {"eager/__init__.py": "raise RuntimeError('0 active drivers ([])')", "eager/a.so": ""})
     monkeypatch.setattr("imagebuilder.inimage.checks.compiled.machine_code_in", lambda _: [])
-    monkeypatch.setattr("imagebuilder.inimage.checks.compiled._load_driver_or_stub", lambda: None)
+    monkeypatch.setattr("imagebuilder.inimage.checks.compiled.load_driver_or_stub", lambda: None)
     with pytest.raises(NoDevice, match="0 active drivers"):
         extensions_load(manifest(extensions=["eager"]))
