@@ -6,7 +6,7 @@ one is often years old, and was never meant for the cell's torch.
 
 import re
 import textwrap
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,11 +19,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from imagebuilder.compat.packages import applies
+from imagebuilder.compat.packages import applies, parse
 from imagebuilder.errors import Refused
 from imagebuilder.lock.compiling import Resolved
+from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.listing import AT_ONCE, Release, listed_files, releases
 from imagebuilder.lock.lockfile import Pin, Request
+from imagebuilder.lock.overrides import in_force
 from imagebuilder.lock.wheels import WheelResolver
 from imagebuilder.spec.cell import Combination
 from imagebuilder.spec.packages import pip_name_of
@@ -33,7 +35,7 @@ MUCH_OLDER = timedelta(days=270)
 MANY_RELEASES = 30  # in its place, where an index gives no dates
 NOT_THE_STACKS = ("torch", "deepspeed", "pip")
 LONGEST_REASON = 500
-LAST_STEP = r"And because ([^,]*), we can conclude that your requirements are unsatisfiable"
+LAST_STEP = r"(?:(And )b|B)ecause ((?:[^,]|,\S)*), we can conclude that your requirements are unsatisfiable"
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,19 @@ class HeldBack:
     request: Request
     resolver: WheelResolver  # keeps no pins
     kept: Collection[Pin]
-    cutoff: datetime | None
-    why: dict[str, str]  # the reason for each constraint
+    cutoff: datetime | None = None
+    why: dict[str, str] = field(
+        default_factory=dict
+    )  # the reason for each constraint that is not the stack's
+    origins: Mapping[str, str] = frozendict()  # where each of the stack's is written
     _releases: dict[str, list[Release]] = field(default_factory=dict)
     _conflicts: dict[str, str] = field(default_factory=dict)
 
     def far_fallback(self, resolved: Resolved) -> Fallback | None:
         if not self._torch:
             return None
-        dates = {name: each.uploaded for name, each in resolved.found.items() if name not in NOT_THE_STACKS}
+        chosen = resolved.found.keys() - self._pinned - {*NOT_THE_STACKS}
+        dates = {name: each.uploaded for name, each in resolved.found.items() if name in chosen}
         since = self._torch_date and self._torch_date - MUCH_OLDER
         old = [name for name, date in dates.items() if not (date and since) or date < since]
         self._list(old)
@@ -78,21 +84,22 @@ class HeldBack:
 
     def needless_fallbacks(self, resolved: Resolved) -> Iterator[str]:
         """Floors for packages with no pin that went back only because others were chosen before them."""
-        if self.cutoff:  # an upgrade has rules of its own for what may rise
+        if self.cutoff and not self.kept:  # an upgrade of everything has rules of its own for what may rise
             return
         for name, newer in self._behind(resolved).items():
             best = None if self._is_kept(name, resolved) else self._best(name, newer, resolved)
             if best and not self._obstacle(name, best, resolved):
                 yield f"{name}>={best.version}"
 
-    def refusal(self, fallback: Fallback, resolved: Resolved) -> Refused:
+    def refusal(self, fallback: Fallback, resolved: Resolved) -> Conflict:
         name, locked, best = fallback.name, fallback.locked, fallback.best
         age = f"from {locked.uploaded:%B %Y}" if locked.uploaded else f"{MANY_RELEASES} or more releases back"
-        return Refused(
+        return Conflict(
             f"The newest {name} that fits is {locked.version}, {age}, which is too old for {self._torch}.\n"
             f"{name} {best.version} does not fit. {self._obstacle(name, best, resolved)}",
             f"Give the stack a cell that {name} supports, or loosen what conflicts with it. "
             f"To take the old release all the same, add {name}=={locked.version} to the stack's pip list.",
+            packages=(name, "torch"),
         )
 
     def notes(self, resolved: Resolved) -> list[str]:
@@ -110,9 +117,16 @@ class HeldBack:
             by_cause.setdefault(cause, []).append(held)
         return [f"Held back: {', '.join(held)}, by {cause}" for cause, held in by_cause.items()]
 
+    def cited(self, name: str) -> str:
+        """Where the stack limits that package, in brackets, or empty text."""
+        request = self.request
+        texts = (*request.pip, *request.extensions, *request.constraints, *request.overrides)
+        places = {self.origins[t] for t in texts if pip_name_of(t) == name and t in self.origins}
+        return f" ({', '.join(sorted(places))})" if places else ""
+
     def _behind(self, resolved: Resolved) -> dict[str, list[Release]]:
         """The newer releases of each named package that has any."""
-        names = sorted(self._named.keys() & resolved.found.keys())
+        names = sorted(self._named.keys() & resolved.found.keys() - self._pinned)
         self._list(names)
         newer = {n: [r for r in self._releases[n] if r.version > _version(n, resolved)] for n in names}
         return {name: listed for name, listed in newer.items() if listed}
@@ -120,11 +134,22 @@ class HeldBack:
     @cached_property
     def _named(self) -> dict[str, list[Requirement]]:
         named: dict[str, list[Requirement]] = {}
-        for text in (*self.request.pip, *self.request.extensions):
-            wanted, name = Requirement(text), pip_name_of(text)
-            if name not in NOT_THE_STACKS and applies(wanted, Combination(python=self.request.python)):
-                named.setdefault(name, []).append(wanted)
+        for text in in_force(self.request):
+            if (name := pip_name_of(text)) not in NOT_THE_STACKS:
+                named.setdefault(name, []).append(Requirement(text))
         return named
+
+    @cached_property
+    def _pinned(self) -> set[str]:
+        """By a constraint, as in a project's own lock. No other release is wanted, however old it is."""
+        return {
+            pip_name_of(text)
+            for text in self._applying(self.request.constraints)
+            if any(each.operator == "==" and "*" not in each.version for each in parse(text).specifier)
+        }
+
+    def _applying(self, texts: Iterable[str]) -> Iterator[str]:
+        return (text for text in texts if applies(parse(text), Combination(python=self.request.python)))
 
     @cached_property
     def _torch(self) -> str:
@@ -157,14 +182,22 @@ class HeldBack:
 
     def _rule_against(self, name: str, release: Release, resolved: Resolved) -> str:
         """What leaves this release out, whatever it requires."""
+
+        def against(texts: Iterable[str]) -> list[str]:
+            own = self._applying(text for text in texts if pip_name_of(text) == name)
+            return [text for text in own if release.version not in parse(text).specifier]
+
+        if overrides := against(self.request.overrides):
+            return f"the override {overrides[0]}"
         if any(release.version not in wanted.specifier for wanted in self._named.get(name, ())):
             return "the stack's own requirement"
-        for text in resolved.options["constraints"]:
-            if pip_name_of(text) == name and release.version not in Requirement(text).specifier:
-                if why := self.why.get(text):
-                    return f"{text}: {why}"
-                if text in self.request.constraints:
-                    return f"the cell's {text}"
+        for text in against(resolved.options["constraints"]):
+            if why := self.why.get(text):
+                return f"{text}: {why}"
+            if origin := self.origins.get(text):
+                return f"the constraint {text} ({origin})"
+            if text in self.request.constraints:
+                return f"the cell's {text}"
         with suppress(InvalidSpecifier):
             if f"{self.request.python}.99" not in SpecifierSet(release.python):
                 return f"Python {self.request.python}"
@@ -199,8 +232,8 @@ class HeldBack:
             "constraints": [*resolved.options["constraints"], *others],
             "known_requirements": known | {Pin(name): () for name in names},
         }
-        found = self.resolver.resolve([*self.request.pip, *self.request.extensions], **options)
-        return {name: Version(each.pin.version) for name, each in found.items()}
+        found = self.resolver.versions([*self.request.pip, *self.request.extensions], **options)
+        return {name: Version(version) for name, version in found.items()}
 
     def _obstacle(self, name: str, release: Release, resolved: Resolved) -> str:
         """The cell is tried first, since no change to the stack would help against it."""
@@ -213,16 +246,20 @@ class HeldBack:
         )
 
     def _conflict(self, requirements: list[str], resolved: Resolved, bare: bool = False) -> str:
-        options: dict[str, Any] = resolved.options | ({"constraints": ()} if bare else {})
+        # An override would take the place of a requirement, and leaves a constraint in force.
+        limits = [text for text in requirements if text not in (*self.request.pip, *self.request.extensions)]
+        limits = [re.sub(r"\[.*?]", "", text, count=1) for text in limits if self.request.overrides]
+        constraints = limits if bare else [*resolved.options["constraints"], *limits]
+        options: dict[str, Any] = resolved.options | {"constraints": constraints}
         question = repr((requirements, options["constraints"]))
         if question not in self._conflicts:
             try:
-                self.resolver.resolve(requirements, **options)
+                self.resolver.versions(requirements, **options)
                 self._conflicts[question] = ""
             except Refused as conflict:
                 reason = re.sub(r"(?s)^.*?(?=Because|Failed to)|\n\s*hint:.*", "", conflict.message)
                 self._conflicts[question] = textwrap.shorten(
-                    re.sub(LAST_STEP, r"And \1", reason), LONGEST_REASON
+                    re.sub(LAST_STEP, r"\1\2", reason), LONGEST_REASON
                 )
         return self._conflicts[question]
 

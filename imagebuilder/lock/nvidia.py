@@ -7,6 +7,7 @@ from imagebuilder.compat.ops import plan_ops
 from imagebuilder.compat.versions import minor_release
 from imagebuilder.errors import Refused
 from imagebuilder.lock.lockfile import Lock, Pin, Request, Solve
+from imagebuilder.lock.overrides import with_fixed
 from imagebuilder.spec.sources import PYPI, TORCH_FAMILY
 lazy from imagebuilder.lock.compiling import resolve_wheels as resolve_wheels
 lazy from imagebuilder.site.mirrors import Site
@@ -20,10 +21,9 @@ def with_own_needs(request: Request, cell: CheckedCell) -> Request:
     torchvision = (f"torchvision=={derived.torchvision}",) if derived.torchvision else ()
     tied = () if derived.torch_source == PYPI.alias else TORCH_FAMILY
     return replace(
-        request,
+        with_fixed(request, ["pip", *own]),
         cuda=minor_release(v.release) if derived.slim_toolkit else "",
         cudnn="" if v.torch else v.cudnn or "",
-        pip=(*request.pip, "pip", *own),
         constraints=request.constraints + torchvision,
         sources=dict.fromkeys(tied, derived.torch_source) | request.sources,
         ops=tuple(op for op in ("evoformer_attn", "gds") if op in plan_ops(cell).built),

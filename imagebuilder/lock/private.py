@@ -7,7 +7,7 @@ and the namesakes that it merges in. So uv first asks a server on loopback, whic
 import json
 import secrets
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
@@ -24,9 +24,12 @@ SET_BY_THE_MATRIX = (*TORCH_FAMILY, "deepspeed")
 class PrivateIndexes:
     """Those that a stack names under `pip_sources`."""
 
-    def __init__(self, site: Site, sources: Mapping[str, str]) -> None:
+    def __init__(self, site: Site, sources: Mapping[str, str], overridden: Set[str] = frozenset()) -> None:
         self.site, self.sources = site, {name: source_named(alias) for name, alias in sources.items()}
         self.indexes = sorted({source for source in self.sources.values() if source.is_private})
+        # An override makes uv forget a package's index, so PyTorch's builds are then served here too.
+        self._untied = {name for name in overridden if self.sources.get(name, PYPI) != PYPI}
+        self.is_needed = bool(self.indexes or self._untied)
         self.found_on: dict[str, Source] = {}
         self._absent: dict[Source, tuple[int, ...]] = dict.fromkeys(self.indexes, (404,))
         self._pages: dict[str, list[File]] = {}
@@ -50,7 +53,7 @@ class PrivateIndexes:
 
     def _named(self, name: str) -> list[File]:
         index = self.sources[name]
-        if index not in self.indexes:
+        if index not in self.indexes and name not in self._untied:
             return []
         own, public = self._own_and_public(index, name)
         if not (own or public):
@@ -80,7 +83,7 @@ class PrivateIndexes:
 
     def _own_and_public(self, index: Source, name: str) -> tuple[list[File], list[File]]:
         """A private name reaches the public index only from an index that forwards names there itself."""
-        files = listed_files(self.site, index, name, self._absent[index])
+        files = listed_files(self.site, index, name, self._absent.get(index, (404,)))
         public = listed_files(self.site, PYPI, name) if files and index in self.proxies else []
         known = {*map(_identity, public), *((file["filename"], None) for file in public)}
         return [f for f in files if _identity(f) not in known], [f for f in files if _identity(f) in known]

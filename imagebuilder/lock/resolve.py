@@ -1,7 +1,6 @@
 """From a request to a lock."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -9,16 +8,15 @@ from functools import partial
 import requests
 from packaging.version import Version
 
-from imagebuilder.compat.limits import Clash, clashes
 from imagebuilder.errors import Failure, Refused
-from imagebuilder.lock.compiling import Resolved
 from imagebuilder.lock.conda import CondaSolver
+from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.lockfile import Lock, Packages, Pin, Request
-from imagebuilder.lock.request import LOCKING, AcceleratorLocking
+from imagebuilder.lock.request import LOCKING
 from imagebuilder.lock.store import why_stale
 from imagebuilder.lock.upgrade import WheelUpgrader
-from imagebuilder.lock.wheels import Found, WheelResolver
+from imagebuilder.lock.wheels import Found, WheelResolver, resolver_for
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.network import site_network
 from imagebuilder.spec.packages import pip_name_of
@@ -36,6 +34,7 @@ def resolve_lock(
     *,
     say: Callable[[str], None] = lambda _: None,
     why: Mapping[str, str] | None = None,
+    origins: Mapping[str, str] = frozendict(),
 ) -> Lock:
     """Whatever `previous` pins stays wherever the request allows, or rises to what `upgrade_to` had.
 
@@ -46,11 +45,11 @@ def resolve_lock(
     with site_network(site):
         conda = CondaSolver(site, request.cuda)
         pins = keep.wheels + keep.build
-        plain = WheelResolver(site, request.python, request.sources)
+        plain = resolver_for(request, site)
         keeper = resolver = replace(plain, keep=pins)
         if upgrade_to:
-            resolver = WheelUpgrader(site, request.python, request.sources, cutoff=upgrade_to, previous=pins)
-        held = HeldBack(request, plain, () if upgrade_to else pins, upgrade_to, dict(why or {}))
+            resolver = WheelUpgrader.like(plain, upgrade_to, pins)
+        held = HeldBack(request, plain, () if upgrade_to else pins, upgrade_to, dict(why or {}), origins)
 
         def environment(for_compiled: WheelResolver, cutoff: datetime | None) -> tuple[Lock, list[str]]:
             numpy = [pin for pin in request.constraints if pip_name_of(pin) == "numpy"]
@@ -58,7 +57,7 @@ def resolve_lock(
                 request, lambda specs: conda.solve(specs, keep.python, numpy, upgrade_to=cutoff)
             )
             _require_no_second_torch(request, python)
-            lock, notes = _wheels(own, for_compiled, resolver, held, conda.python_distributions(python))
+            lock, notes = _wheels(Fitting(held, for_compiled, resolver, conda.python_distributions(python)))
             return replace(lock, packages=replace(lock.packages, python=python)), notes
 
         lock, notes = environment(resolver, upgrade_to)
@@ -95,78 +94,25 @@ def _require_no_second_torch(request: Request, from_conda: Iterable[Pin]) -> Non
         )
 
 
-def _wheels(
-    own: AcceleratorLocking,
-    for_compiled: WheelResolver,
-    resolver: WheelResolver,
-    held: HeldBack,
-    from_conda: dict[str, str],
-) -> tuple[Lock, list[str]]:
-    request = held.request
-    beside = {f"{name}=={version}": "conda installs it" for name, version in from_conda.items()}
-    beside |= own.caps(request)
-    held.why.update(beside)
-    constraints = [*request.constraints, *beside]
-    resolved, notes = _resolve_without_clashes(
-        lambda more: own.resolve_wheels(request, for_compiled, resolver, constraints + more), held, from_conda
-    )
+def _wheels(fitting: Fitting) -> tuple[Lock, list[str]]:
+    held, from_conda, resolved = fitting.held, fitting.from_conda, fitting.best()
     found = {name: each for name, each in resolved.found.items() if name not in from_conda}
     archives = {name: archive for name, archive in resolved.archives.items() if name in found}
     exactly = [f"{name}=={each.pin.version}" for name, each in found.items()]
-    build = resolver.resolve(resolved.build_requires, constraints=constraints + exactly)
+    # As in pip and uv, the stack's constraints do not bind what is only built with.
+    constraints = [text for text in fitting.constraints if text in held.why or text not in held.origins]
+    build = fitting.resolver.resolve(resolved.build_requires, constraints=constraints + exactly)
     return Lock(
-        request,
+        held.request,
         Packages(wheels=_pins(found, from_conda), build=_pins(build, from_conda)),
         backends={name: archive.backend for name, archive in sorted(archives.items())},
         deepspeed_ops=archives["deepspeed"].ops if "deepspeed" in archives else (),
         extensions=resolved.extensions,
-    ), notes
+    ), held.notes(resolved)
 
 
-def _pins(found: dict[str, Found], from_conda: dict[str, str]) -> tuple[Pin, ...]:
+def _pins(found: dict[str, Found], from_conda: Mapping[str, str]) -> tuple[Pin, ...]:
     return tuple(sorted(each.pin for name, each in found.items() if name not in from_conda))
-
-
-def _resolve_without_clashes(
-    solve: Callable[[list[str]], Resolved], held: HeldBack, from_conda: Mapping[str, str]
-) -> tuple[Resolved, list[str]]:
-    """Metadata lets a resolver pair releases that fail together, so `solve` is given more constraints.
-
-    Also gives a line on each named package that is not at its newest.
-    """
-    floors: list[str] = []  # these only grow, so the loop ends
-    capped: list[Clash] = []
-    resolved = solve([])
-
-    def fits(new_floors: list[str], new_capped: list[Clash]) -> bool:
-        nonlocal floors, capped, resolved
-        with suppress(Refused):
-            resolved = solve([*new_floors, *(clash.cap for clash in new_capped)])
-            floors, capped = new_floors, new_capped
-            return True
-        return False
-
-    while True:
-        versions = {name: each.pin.version for name, each in resolved.found.items()} | dict(from_conda)
-        outgrown = [clash for clash in capped if clash.old in versions and not clash.has_old(versions)]
-        if outgrown and fits(floors + [c.floor for c in outgrown], [c for c in capped if c not in outgrown]):
-            continue
-        if clash := next((c for c in clashes(versions) if {c.old, c.new} - from_conda.keys()), None):
-            held.why[clash.cap] = clash.why
-            # Something holds the old one down already, so the new one gives way first.
-            if clash.new not in from_conda and fits(floors, [*capped, clash]):
-                continue
-            if clash.old in from_conda or not fits([*floors, clash.floor], capped):
-                pair = f"{clash.old} {versions[clash.old]} with {clash.new} {versions[clash.new]}"
-                raise Refused(
-                    f"The packages need {pair}, which cannot work: {clash.why}.",
-                    f"Loosen the stack so that {clash.cap} or {clash.floor} fits.",
-                )
-        elif fallback := held.far_fallback(resolved):
-            if not fits([*floors, fallback.floor], capped):
-                raise held.refusal(fallback, resolved)
-        elif not any(fits([*floors, floor], capped) for floor in held.needless_fallbacks(resolved)):
-            return resolved, held.notes(resolved)
 
 
 def unreachable_sources(site: Site) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -56,8 +56,13 @@ class WheelUpgrader(WheelResolver):
     cutoff: datetime
     previous: Sequence[Pin]
 
+    @classmethod
+    def like(cls, resolver: WheelResolver, cutoff: datetime, previous: Sequence[Pin]) -> WheelUpgrader:
+        """The pins that `resolver` keeps do not rise."""
+        return cls(**_fields_of(resolver), cutoff=cutoff, previous=previous)
+
     def resolve(self, requirements: Iterable[str], **options: Any) -> dict[str, Found]:
-        plain = WheelResolver(self.site, self.python, self.sources, self.keep, self.impatient)
+        plain = WheelResolver(**_fields_of(self))
         if options.get("before"):
             return plain.resolve(requirements, **options)
         requirements, constraints = list(requirements), list(options.pop("constraints", ()))
@@ -89,6 +94,10 @@ class WheelUpgrader(WheelResolver):
             name: current[name] if name in pinned and each.pin.version == versions[name] else each
             for name, each in found.items()
         }
+
+
+def _fields_of(resolver: WheelResolver) -> dict[str, Any]:
+    return {each.name: getattr(resolver, each.name) for each in fields(WheelResolver)}
 
 
 def _version(found: Found) -> Version:

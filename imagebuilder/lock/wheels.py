@@ -1,9 +1,6 @@
 """Resolves Python packages for the image's platform with uv, and picks one file of each."""
 
 import os
-import re
-import subprocess
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -13,29 +10,21 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-import tomli_w
 from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
-from uv import find_uv_bin
 
-from imagebuilder.errors import FREE_SOME_DISK, NotReady, Refused
-from imagebuilder.lock.listing import AT_ONCE, CHECK_THE_INDEX, Release, listed_files, releases, size_of
-from imagebuilder.lock.lockfile import Pin
+from imagebuilder.errors import Refused
+from imagebuilder.lock import uv
+from imagebuilder.lock.conflict import Conflict
+from imagebuilder.lock.listing import AT_ONCE, Release, listed_files, releases, size_of
+from imagebuilder.lock.lockfile import Pin, Request
+from imagebuilder.lock.overrides import overrides_of
 from imagebuilder.lock.private import PrivateIndexes
 from imagebuilder.site.mirrors import Login, Site, without_login
 from imagebuilder.spec.packages import pip_name_of
 from imagebuilder.spec.platforms import IMAGE_PLATFORM
 from imagebuilder.spec.sources import PYPI, Source
-from imagebuilder.temporary import scratch_folder
-
-NEWEST_GLIBC = 35  # Ubuntu 22.04's
-UV_PLATFORM = f"{IMAGE_PLATFORM.machine}-manylinux_2_{NEWEST_GLIBC}"
-PROJECT = "this-cell"
-IMPATIENT = {"UV_NO_CACHE": "1", "UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": "10"}
-UNUSABLE_HINT = re.compile(r"\n\s*hint: The `--python-version`.*")  # users cannot give uv that option
-NETWORK_TROUBLE = re.compile(
-    r"error sending request|Failed to fetch|HTTP status|could not be queried|timed out|network timeout"
-)
+lazy from imagebuilder.lock.archives import read_archive
 
 _sizes: dict[str, int] = {}  # by SHA-256
 
@@ -49,6 +38,16 @@ class Found:
     login: Login | None = field(default=None, repr=False)
 
 
+class Unsolved(Conflict):
+    """uv's own answer, with the question, so that parts of that can be asked again."""
+
+    def __init__(
+        self, proof: str, resolver: WheelResolver, wanted: list[str], options: dict[str, Any]
+    ) -> None:
+        super().__init__(f"The pip packages cannot be installed together:\n{proof}", proof=proof)
+        self.resolver, self.requirements, self.options = resolver, wanted, options
+
+
 @dataclass(frozen=True)
 class WheelResolver:
     site: Site
@@ -56,29 +55,64 @@ class WheelResolver:
     sources: Mapping[str, str]
     keep: Sequence[Pin] = ()  # these stay as they are wherever the requirements allow
     impatient: bool = False
+    overrides: Sequence[str] = ()
+    # What the archives of sources that build with torch say they require. Copies of a resolver share it.
+    read: dict[Pin, Sequence[str]] = field(default_factory=dict, compare=False)
 
-    def resolve(
+    def resolve(self, requirements: Iterable[str], **options: Any) -> dict[str, Found]:
+        """Takes the options of `_packages`."""
+        packages = self._readable_packages(list(requirements), options)
+        from_source = set(options.get("from_source", ()))
+        chosen = [self._choose(package, package["name"] in from_source) for package in packages]
+        _sizes.update({pin.sha256: pin.size for pin in self.keep if pin.size})
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            return {each.pin.name: each for each in pool.map(_with_size, chosen)}
+
+    def versions(self, requirements: Iterable[str], **options: Any) -> dict[str, str]:
+        """Like `resolve`, but chooses no files."""
+        return {
+            each["name"]: each["version"] for each in self._readable_packages(list(requirements), options)
+        }
+
+    def _readable_packages(self, requirements: list[str], options: dict[str, Any]) -> list[Any]:
+        while True:
+            try:
+                return self._packages(requirements, **options) if requirements else []
+            except Conflict as conflict:
+                raise Unsolved(conflict.proof, self, requirements, options) from None
+            except Refused as failure:
+                unbuilt = uv.FAILED_TO_BUILD.search(failure.message)
+                if not (unbuilt and uv.LACKS_TORCH.search(failure.message)):
+                    raise
+                release = Pin(*unbuilt[1].split("=="))
+                if release in self.read or not options.get("dependencies", True):
+                    raise
+                alone = replace(self, overrides=())
+                source = alone.resolve([unbuilt[1]], from_source=[release.name], dependencies=False)
+                self.read[release] = read_archive(source[release.name]).requires
+
+    def _packages(
         self,
-        requirements: Iterable[str],
+        requirements: list[str],
         *,
         constraints: Iterable[str] = (),
         from_source: Iterable[str] = (),
-        known_requirements: Mapping[Pin, Sequence[str]] | None = None,
+        known_requirements: Mapping[Pin, Sequence[str]] = frozendict(),
         without: Iterable[str] = (),
         dependencies: bool = True,
         before: datetime | None = None,
         cutoffs: Mapping[str, datetime | None] | None = None,  # by package, in place of `before`
-    ) -> dict[str, Found]:
-        requirements, from_source = list(requirements), set(from_source)
-        if not requirements:
-            return {}
+    ) -> list[Any]:
+        told = {pin.name for pin in known_requirements}
+        known = {pin: requires for pin, requires in self.read.items() if pin.name not in told}
         options = {
             "constraint-dependencies": list(constraints),
+            "override-dependencies": list(self.overrides),
             "exclude-dependencies": list(without),
             "dependency-metadata": [
                 {"name": pin.name, "requires-dist": list(requires)}
                 | ({"version": pin.version} if pin.version else {})  # or for every release
-                for pin, requires in (known_requirements or {}).items()
+                for pin, requires in (known | dict(known_requirements)).items()
             ],
         }
         flags = [f"--no-binary={name}" for name in from_source] + ([] if dependencies else ["--no-deps"])
@@ -92,10 +126,7 @@ class WheelResolver:
         unnamed = self._tied.keys() - set(map(pip_name_of, requirements))
         if indirect := {package["name"] for package in packages} & unnamed:
             packages = self._compile([*requirements, *indirect], options, flags)
-        chosen = [self._choose(package, package["name"] in from_source) for package in packages]
-        _sizes.update({pin.sha256: pin.size for pin in self.keep if pin.size})
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            return {each.pin.name: each for each in pool.map(_with_size, chosen)}
+        return packages
 
     def releases_of(self, name: str) -> list[Release]:
         private = self._private
@@ -103,7 +134,7 @@ class WheelResolver:
 
     @cached_property
     def _private(self) -> PrivateIndexes:
-        return PrivateIndexes(self.site, self.sources)
+        return PrivateIndexes(self.site, self.sources, set(map(pip_name_of, self.overrides)))
 
     @property
     def _tied(self) -> dict[str, Source]:
@@ -120,59 +151,30 @@ class WheelResolver:
             {"name": source.alias, "url": url, "default" if source == PYPI else "explicit": True}
             for source, url in urls.items()
         ]
-        target = [f"--python-version={self.python}", f"--python-platform={UV_PLATFORM}"]
-        with (
-            scratch_folder() as folder,
-            self._private.served() if self._private.indexes else nullcontext("") as private,
-        ):
-            environment = _uv_environment(str(folder)) | (IMPATIENT if self.impatient else {})
-            for source, url in urls.items():
-                names = [f"UV_{source.variable}_{part}" for part in ("USERNAME", "PASSWORD")]
-                environment.update(zip(names, self.site.login(source, url) or (), strict=False))
+        variables = dict(uv.IMPATIENT) if self.impatient else {}
+        for source, url in urls.items():
+            names = [f"UV_{source.variable}_{part}" for part in ("USERNAME", "PASSWORD")]
+            variables.update(zip(names, self.site.login(source, url) or (), strict=False))
+        with self._private.served() if self._private.is_needed else nullcontext("") as private:
             if private:
                 indexes.insert(0, {"url": private, "exclude-newer": False})  # it may give no dates
-                direct = environment.get("NO_PROXY") or environment.get("no_proxy", "")
-                environment["NO_PROXY"] = environment["no_proxy"] = f"{direct},localhost"
-            tool = options | {
+                direct = os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
+                variables["NO_PROXY"] = variables["no_proxy"] = f"{direct},localhost"
+            settings = options | {
                 "index": indexes,
                 "sources": {n: {"index": s.alias} for n, s in sources.items()},
             }
-            project = {"name": PROJECT, "version": "0", "dependencies": requirements}
-            (folder / "pyproject.toml").write_text(
-                tomli_w.dumps({"project": project, "tool": {"uv": tool}}), encoding="utf-8"
+            packages, said = uv.compile_project(
+                self.python, requirements, settings, flags, variables, self.keep
             )
-            output = folder / "pylock.toml"
-            kept = [{"name": pin.name, "version": pin.version} for pin in self.keep]
-            output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "uv", "packages": kept}))
-            done = subprocess.run(
-                [find_uv_bin(), "pip", "compile", "pyproject.toml", "-q", f"-o={output}", *target, *flags],
-                cwd=folder,
-                env=environment,
-                capture_output=True,
-                encoding="utf-8",
-            )
-            packages: list[Any] = tomllib.loads(output.read_text(encoding="utf-8"))["packages"]
-        if done.returncode:
-            raise self._failure(done.stderr.replace(private, "a private index") if private else done.stderr)
+        if said:
+            raise uv.failure(said.replace(private, "a private index") if private else said, self.site)
         return packages
-
-    def _failure(self, output: str) -> NotReady | Refused:
-        output = UNUSABLE_HINT.sub("", output)
-        reason = self.site.redact(output.strip().removeprefix("error: ")).replace(PROJECT, "this cell")
-        if "No space left on device" in reason:
-            return NotReady(f"uv ran out of disk:\n{reason}", FREE_SOME_DISK)
-        if NETWORK_TROUBLE.search(reason):
-            return NotReady(f"A package index did not answer:\n{reason}", CHECK_THE_INDEX)
-        return Refused(
-            f"The pip packages cannot be installed together:\n{reason}",
-            "Loosen or remove one side of the conflict. torch and DeepSpeed are set by the matrix, "
-            "and Python packages that the conda list brings by conda.",
-        )
 
     @cached_property
     def _tag_ranks(self) -> dict[Any, int]:
         # Wheels for old systems come first, so that one lock serves every OS wherever it can.
-        minors = [*range(28, 4, -1), *range(29, NEWEST_GLIBC + 1)]
+        minors = [*range(28, 4, -1), *range(29, uv.NEWEST_GLIBC + 1)]
         systems = [f"manylinux_2_{minor}" for minor in minors]
         systems += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
         platforms = [f"{system}_{IMAGE_PLATFORM.machine}" for system in systems]
@@ -202,6 +204,10 @@ class WheelResolver:
         return Found(pin, source, url, file.get("upload-time"), self.site.login(source, url))
 
 
+def resolver_for(request: Request, site: Site) -> WheelResolver:
+    return WheelResolver(site, request.python, request.sources, overrides=overrides_of(request))
+
+
 def _with_size(found: Found) -> Found:
     """Layers and the disk check go by sizes, which an index's HTML pages leave out."""
     pin = found.pin
@@ -212,12 +218,3 @@ def _with_size(found: Found) -> Found:
 
 def _file_name(file: dict[str, Any]) -> str:
     return unquote(file.get("name") or file["url"].rpartition("/")[2])
-
-
-def _uv_environment(folder: str) -> dict[str, str]:
-    """The user's own uv settings must not change a lock."""
-    kept = {
-        name: value for name, value in os.environ.items() if not name.startswith("UV_") or "CACHE" in name
-    }
-    no_settings = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"), folder)
-    return kept | no_settings | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}

@@ -69,7 +69,7 @@ def ensure_lock(
     start = previous or (None if upgrade else nearest_built_in(cell))
     why = why_pinned(cell) | accelerator.caps(request)
     try:
-        lock = resolve_lock(request, site, start, cutoff, say=say, why=why)
+        lock = resolve_lock(request, site, start, cutoff, say=say, why=why, origins=cell.stack.origins)
     except Refused as conflict:
         raise _with_own_pins(conflict, why) from None
     return Locked(lock, own) if lock == previous and path == own else _written(own, lock)
