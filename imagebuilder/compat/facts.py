@@ -78,6 +78,23 @@ class Op(NamedTuple):
     never: str = ""
 
 
+class Needs(NamedTuple):
+    """Of some releases of a package, on some Pythons. A range of versions has spaces for commas."""
+
+    releases: str
+    python: str
+    wheel: bool
+    torch: Fact
+    triton: str
+    numpy: str
+    cuda: str
+
+
+class Namesake(NamedTuple):
+    is_really: str
+    fix: str
+
+
 def rows(path: Path) -> Iterator[dict[str, str]]:
     lines = path.read_text(encoding="utf-8").splitlines()
     return csv.DictReader(line for line in lines if not line.startswith("#"))
@@ -139,6 +156,19 @@ def deepspeed_releases() -> tuple[str, ...]:
 @cache
 def ops() -> Mapping[str, Op]:
     return {row["op"]: _typed(Op, row) for row in rows(TABLES / "ops.csv")}
+
+
+@cache
+def bound_packages() -> Mapping[str, list[Needs]]:
+    table: dict[str, list[Needs]] = {}
+    for row in rows(TABLES / "packages.csv"):
+        table.setdefault(row["package"], []).append(_typed(Needs, row))
+    return table
+
+
+@cache
+def namesakes() -> Mapping[str, Namesake]:
+    return {row["package"]: _typed(Namesake, row) for row in rows(TABLES / "namesakes.csv")}
 
 
 @cache

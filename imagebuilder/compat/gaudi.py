@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from imagebuilder.compat import facts
+from imagebuilder.compat.asked import asks_of
 from imagebuilder.compat.checked import CheckedCell, Derived, Findings, Note, Problem, Unknown
 from imagebuilder.compat.facts import release_exists
+from imagebuilder.compat.held import Held, pins_for
 from imagebuilder.compat.limits import gaudi_caps
-from imagebuilder.compat.packages import Held, conflicts, contradicting, pins_for
+from imagebuilder.compat.packages import conflicts
 from imagebuilder.compat.versions import in_full, is_prefix, minor_release, newest
 from imagebuilder.spec.accelerators import GAUDI, BaseKind
 from imagebuilder.spec.cell import Cell, Combination, Stack
@@ -61,7 +63,7 @@ def _fixed(asked: str | None, fixed: str) -> str | None:
 def derive(v: Combination, stack: Stack, base: BaseKind) -> Derived:
     image = _images_like(v.release).get(v.os or "")
     optimum = image.optimum_habana if image else None
-    if optimum and contradicting(stack, f"optimum-habana=={optimum}", v):
+    if optimum and asks_of(stack, v).contradicting(f"optimum-habana=={optimum}"):
         optimum = None
     return Derived(
         vendor_image=_REFERENCE.format(v, GAUDI.registry) if v.torch else "",
@@ -80,7 +82,7 @@ def rules(cell: CheckedCell) -> Findings:
     if isinstance(cell.stack.deepspeed_ops, tuple) and cell.stack.deepspeed_ops:
         yield Problem("DeepSpeed's ops are not prebuilt for Gaudi.", "Leave deepspeed_ops out.")
     for cap, why in gaudi_caps(cell.derived.deepspeed_ref or "", v.python or "").items():
-        yield from conflicts(cell, Held(cap, why, ()))
+        yield from conflicts(cell, Held(cap, why, (), is_fixed=True))
     images = _images_like(release)
     if not images:
         yield from release_exists("Gaudi", "gaudi", release, facts.gaudi_images())

@@ -6,8 +6,10 @@ from typing import Protocol
 
 from imagebuilder.compat import gaudi, nvidia
 from imagebuilder.compat.checked import CheckedCell, Derived, Findings, Note, Problem, Unknown
+from imagebuilder.compat.conda import conda_rules
 from imagebuilder.compat.extensions import known_extensions, obstacles
-from imagebuilder.compat.packages import conda_rules, package_rules
+from imagebuilder.compat.packages import package_rules
+from imagebuilder.compat.wishes import wish_rules
 from imagebuilder.spec.accelerators import GAUDI, NVIDIA, BaseKind
 from imagebuilder.spec.cell import BASE_NAMES, Cell, Combination, Stack
 from imagebuilder.spec.gpus import capabilities
@@ -58,7 +60,7 @@ def _judge(cell: Cell, v: Combination, base: str, driver: str | None, real_os: s
         driver=driver,
         real_os=real_os,
     )
-    findings = [*own.rules(checked), *package_rules(checked), *conda_rules(checked)]
+    findings = [*own.rules(checked), *package_rules(checked), *conda_rules(checked), *wish_rules(checked)]
     findings += obstacles(known_extensions(cell.stack, v), v)
     return replace(
         checked,

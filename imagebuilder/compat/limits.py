@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from imagebuilder.compat.facts import TABLES, default_gcc
 from imagebuilder.compat.versions import in_range
@@ -78,12 +78,26 @@ class Clash(NamedTuple):
 
 
 @cache
-def _hidden_limits() -> Mapping[str, list[dict[str, str]]]:
+def _hidden_limits() -> Mapping[str, list[dict[str, Any]]]:
     return tomllib.loads((TABLES / "hidden_limits.toml").read_text(encoding="utf-8"))
 
 
+@cache
+def known_clashes() -> list[Clash]:
+    found = [Clash(**entry) for entry in _hidden_limits()["clash"]]
+    for series in _hidden_limits()["series"]:
+        name, source = series["package"], series["source"]
+        why = f"each release of {name} is compiled for one release of torch"
+        for first, torch in series["torch"].items():
+            found += [
+                Clash("torch", torch, name, first, why, source),
+                Clash(name, first, "torch", torch, why, source),
+            ]
+    return found
+
+
 def clashes(versions: Mapping[str, str]) -> list[Clash]:
-    return [clash for entry in _hidden_limits()["clash"] if (clash := Clash(**entry)).is_among(versions)]
+    return [clash for clash in known_clashes() if clash.is_among(versions)]
 
 
 def gaudi_caps(release: str, python: str) -> dict[str, str]:

@@ -1,15 +1,16 @@
 """NVIDIA cells: what one leaves out, what follows from its versions, and the rules that it must meet."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from imagebuilder.compat import facts
+from imagebuilder.compat.bound import bound_to_torch
 from imagebuilder.compat.checked import CheckedCell, Derived, Findings, Note, Problem, Unknown
 from imagebuilder.compat.extensions import known_extensions
+from imagebuilder.compat.held import companion, pins_for
 from imagebuilder.compat.limits import applying
 from imagebuilder.compat.machines import driver_rules, host_problems, min_driver
 from imagebuilder.compat.ops import op_rules
-from imagebuilder.compat.packages import pins_for
 from imagebuilder.compat.toolkit import CURRENT_CUDNN, compiles_for, image_tag, toolkit_rules
 from imagebuilder.compat.torch_build import choose_build, listed_build, pythons_of, runs_on, torch_rules
 from imagebuilder.compat.versions import (
@@ -21,12 +22,13 @@ from imagebuilder.compat.versions import (
     newest_patch,
     numbers,
 )
+from imagebuilder.compat.wishes import meets, wished_build
 from imagebuilder.spec.accelerators import BaseKind
 from imagebuilder.spec.cell import Cell, Combination, Stack
 from imagebuilder.spec.sources import PYPI, pytorch_index
 
 SYSTEMS = ("ubuntu24.04", "ubuntu22.04", "ubuntu26.04", "ubuntu20.04")  # in order of preference
-PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14")
+PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.15")
 OLDEST_PYTHON = "3.10"  # the tools inside an image need it
 PINNED_BY_RELEASE: tuple[str, ...] = ()
 TRAINING_GPUS = ("8.0", "9.0", "10.0")
@@ -38,17 +40,14 @@ def releases() -> Collection[str]:
 
 def settle(cell: Cell, judge: Callable[[Combination], CheckedCell]) -> Combination:
     """Where CUDA or torch is left open, the best choice that works, or failing that the least bad."""
-    asked = cell.versions
-    open_torch = not asked.torch and bool(
-        asked.deepspeed or asked.torch_build or cell.stack.extensions or known_extensions(cell.stack, asked)
-    )
-    if asked.cuda and not open_torch:
-        return _complete(asked)
+    asked, stack = cell.versions, cell.stack
+    torches = [asked.torch] if asked.torch else _torches_for(cell)
+    if asked.cuda and len(torches) == 1:
+        return _complete(asked, stack)
     tried = []
-    newest_first = dict.fromkeys(map(minor_release, reversed(list(facts.torch_builds()))))
-    for torch in newest_first if open_torch else [asked.torch]:
-        for cuda in [asked.cuda] if asked.cuda else _toolkits_for(replace(asked, torch=torch)):
-            checked = judge(_complete(replace(asked, torch=torch, cuda=cuda)))
+    for torch in torches:
+        for cuda in [asked.cuda] if asked.cuda else _toolkits_for(replace(asked, torch=torch), stack):
+            checked = judge(_complete(replace(asked, torch=torch, cuda=cuda), stack))
             # A given torch keeps its usual toolkit even if a detail of that build is unverified.
             if not checked.problems and ((asked.torch and not checked.driver) or not checked.unknown):
                 return checked.versions
@@ -56,21 +55,37 @@ def settle(cell: Cell, judge: Callable[[Combination], CheckedCell]) -> Combinati
     return min(tried, key=lambda checked: (len(checked.problems), len(checked.unknown))).versions
 
 
-def _complete(asked: Combination) -> Combination:
+def _torches_for(cell: Cell) -> Sequence[str | None]:
+    """Newest first, for a cell that names none; [None] if it can go without."""
+    asked, stack = cell.versions, cell.stack
+    bound = bound_to_torch(stack, asked)
+    compiles = (
+        stack.extensions or any(each.extension for each in stack.direct) or known_extensions(stack, asked)
+    )
+    # In a matrix, a cell without torch leaves it to the resolver. A bare question asks which one fits.
+    if not (asked.deepspeed or asked.torch_build or compiles or (bound and not cell.origin)):
+        return [None]
+    releases = list(facts.torch_builds())[::-1]
+    return releases if bound else list(dict.fromkeys(map(minor_release, releases)))
+
+
+def _complete(asked: Combination, stack: Stack) -> Combination:
     """`asked` has a cuda. Nothing here looks at the base, so a cell has one id on both."""
     cuda = _full_cuda(asked.cuda or "")
     torch = asked.torch and in_full(asked.torch, facts.torch_builds())
     deepspeed = asked.deepspeed and in_full(asked.deepspeed, facts.deepspeed_releases())
     os, cudnn = _os_and_cudnn(cuda, asked)
-    pythons = pythons_of(torch or "") or PYTHONS
+    with_wheels = pythons_of(torch or "") or PYTHONS
+    python = asked.python or min(PYTHONS, key=lambda p: (p not in with_wheels, not meets(stack, "python", p)))
+    build = asked.torch_build or (torch and choose_build(torch, cuda, asked.gpus, wished_build(stack, asked)))
     v = replace(
         asked,
         cuda=cuda,
         cudnn=cudnn,
         os=os,
-        python=asked.python or next((python for python in PYTHONS if python in pythons), pythons[0]),
+        python=python,
         torch=torch,
-        torch_build=asked.torch_build or (torch and choose_build(torch, cuda, asked.gpus)),
+        torch_build=build,
         deepspeed=deepspeed,
     )
     return v if v.gpus else replace(v, gpus=_default_gpus(v))
@@ -110,16 +125,16 @@ def derive(v: Combination, stack: Stack, base: BaseKind) -> Derived:
     cuda = v.cuda or ""
     tag, toolkit, build = image_tag(v), facts.toolkit_like(cuda), listed_build(v)
     in_conda_forge = toolkit.conda_forge.certain if toolkit else None
-    torchaudio = build.torchaudio.certain if build else None
+    torchaudio = companion("torchaudio", v, stack)
     # For a torch past the tables, only PyTorch's index is sure to serve the build that the cell names.
     from_pypi = not v.torch or (build and build.pypi)
     return Derived(
         vendor_image=f"nvidia/cuda:{tag}" if tag else "",
         torch_source=(PYPI if from_pypi else pytorch_index(v.torch_build or "")).alias,
-        torchvision=build.torchvision.certain if build else None,
+        torchvision=companion("torchvision", v, stack),
         torchaudio=torchaudio,
-        torch_cudnn=build.cudnn.certain if build else None,
-        torch_nccl=build.nccl.certain if build else None,
+        torch_cudnn=companion("cudnn", v, stack),
+        torch_nccl=companion("nccl", v, stack),
         pins=pins_for(v, stack) + ((f"torchaudio=={torchaudio}",) if torchaudio else ()),
         min_driver=min_driver(cuda),
         slim_toolkit=in_conda_forge == "yes" or (in_conda_forge is None and base.needs_toolkit),
@@ -135,8 +150,8 @@ def _deepspeed_rejects_toolkit(v: Combination) -> bool:
     return len(pair) > 1 and not tolerated
 
 
-def _toolkits_for(asked: Combination) -> list[str]:
-    """Toolkits for a cell that names none, best first: those of torch's builds, PyPI's ahead."""
+def _toolkits_for(asked: Combination, stack: Stack) -> list[str]:
+    """For a cell that names none, best first: what the stack wishes, then torch's builds, PyPI's ahead."""
     torch = newest_patch(asked.torch or "", facts.torch_builds()) or ""
     builds = [
         build
@@ -146,6 +161,9 @@ def _toolkits_for(asked: Combination) -> list[str]:
     names = [asked.torch_build] if asked.torch_build else [build.build.value for build in builds]
     tagged = [cuda for cuda, images in facts.images().items() if any(image.tag.sure for image in images)]
     releases = sorted({minor_release(cuda) for cuda in tagged}, key=numbers) + [cuda_of(n) for n in names]
+    wished = wished_build(stack, asked)
+    releases += [cuda_of(name) for name in names if name == wished]
+    releases.sort(key=lambda release: meets(stack, "cuda", release))
     return list(dict.fromkeys(newest_patch(r, tagged) or _full_cuda(r) for r in reversed(releases)))
 
 
@@ -175,6 +193,8 @@ def _python_rules(cell: CheckedCell) -> Findings:
 def _deepspeed_rules(cell: CheckedCell) -> Findings:
     if release := cell.versions.deepspeed:
         yield from facts.release_exists("DeepSpeed", "deepspeed", release, facts.deepspeed_releases())
+        if any(each.name == "deepspeed" for each in cell.stack.direct):
+            yield Note(f"The stack has its own DeepSpeed, which the rules take for release {release}.")
     if cell.derived.skip_deepspeed_cuda_check:
         yield Note(
             f"DeepSpeed {release} rejects CUDA {cell.versions.cuda} beside torch's "

@@ -23,12 +23,12 @@ def runs_on(build: facts.TorchBuild, gpu: str) -> bool | None:
     return False if compiles_for(cuda_of(build.build.value), generation) is False else None
 
 
-def choose_build(torch: str, cuda: str, gpus: tuple[str, ...]) -> str:
-    """Of the builds that serve the GPUs, the toolkit's own, else the closest older one, else the closest."""
+def choose_build(torch: str, cuda: str, gpus: tuple[str, ...], wished: str | None) -> str:
+    """Of those that serve the GPUs: the wished one, the toolkit's own, the closest older, or the closest."""
 
-    def rank(name: str) -> tuple[bool, bool, int]:
+    def rank(name: str) -> tuple[bool, bool, bool, int]:
         gap = numbers(cuda)[1] - numbers(cuda_of(name))[1]
-        return any(runs_on(builds[name], gpu) is False for gpu in gpus), gap < 0, abs(gap)
+        return any(runs_on(builds[name], gpu) is False for gpu in gpus), name != wished, gap < 0, abs(gap)
 
     builds = facts.torch_builds().get(torch, {})
     candidates = [name for name in builds if name and major(cuda_of(name)) == major(cuda)]

@@ -91,7 +91,7 @@ def test_transformer_engine_gets_a_torch_and_is_itself_a_wheel(key):
     assert request.wants("torch") and request.wants("transformer-engine")
 
 
-@pytest.mark.parametrize("wanted", ["vllm", "no-such-package", "peft", "numpy>=2", "numpy==99"])
+@pytest.mark.parametrize("wanted", ["vllm>=99", "no-such-package", "peft", "numpy>=2", "numpy==99"])
 @pytest.mark.parametrize("cell", ["--cuda 13.0.2 --torch 2.14.1", "--stack pytorch --torch 2.14.1"])
 def test_a_package_that_was_not_judged_is_unknown(run, check, cell, wanted):
     answer = check(f"{cell} --pip {wanted}")
@@ -104,4 +104,4 @@ def test_a_stacks_own_package_is_unknown_until_it_is_locked(check):
     assert "Not judged: trl." in check("")["unknown"][0]
     store_lock(cell)
     assert check("")["unknown"] == []
-    assert "vllm" in check("--pip vllm")["unknown"][0]
+    assert "einops" in check("--pip einops")["unknown"][0]

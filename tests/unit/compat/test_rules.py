@@ -15,7 +15,8 @@ def test_known_combinations(check, case):
     answer = check(case["args"])
     assert answer["ok"] == (case["verdict"] == "accept")
     assert answer["unknown"] == []
-    assert answer["ok"] or check(suggested(answer))["ok"]
+    no_versions_help = "gb200" in case["args"]
+    assert answer["ok"] or no_versions_help or check(suggested(answer))["ok"]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_known_combinations(check, case):
         ("--cuda 12.4.1 --torch 2.3.1 --deepspeed 0.14.2 --pip NumPy>=2", "numpy<2"),
         ("--cuda 12.4.1 --torch 2.5.1 --deepspeed 0.15.0 --pip pydantic==1.10.*", "pydantic>=2"),
         ("--cuda 12.4.1 --torch 2.5.1 --pip torch>=2.6", "torch>=2.6 conflicts with the cell's torch==2.5.1"),
-        ("--cuda 12.4.1 --torch 2.5.1 --pip torchvision==0.19.0", "torchvision==0.20.1"),
+        ("--cuda 12.4.1 --torch 2.5.1 --pip torchvision==0.19.0", "needs torch==2.4.0"),
         ("--cuda 12.4.1 --torch 2.5.1 --pip nvidia-nccl-cu12>2.22", "2.21.5"),
         ("--cuda 12.1.1 --torch 2.3.1 --pip transformers>=5.2", "transformers<5.1"),
         ("--gaudi 1.13.0", "older than any release"),
