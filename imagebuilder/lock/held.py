@@ -5,7 +5,6 @@ one is often years old, and was never meant for the cell's torch.
 """
 
 import re
-import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -26,6 +25,7 @@ from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.listing import AT_ONCE, Release, listed_files, releases
 from imagebuilder.lock.lockfile import Pin, Request
 from imagebuilder.lock.overrides import in_force
+from imagebuilder.lock.proof import brief
 from imagebuilder.lock.wheels import WheelResolver
 from imagebuilder.spec.cell import Combination
 from imagebuilder.spec.packages import pip_name_of
@@ -34,8 +34,6 @@ from imagebuilder.spec.sources import PYPI
 MUCH_OLDER = timedelta(days=270)
 MANY_RELEASES = 30  # in its place, where an index gives no dates
 NOT_THE_STACKS = ("torch", "deepspeed", "pip")
-LONGEST_REASON = 500
-LAST_STEP = r"(?:(And )b|B)ecause ((?:[^,]|,\S)*), we can conclude that your requirements are unsatisfiable"
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class HeldBack:
         age = f"from {locked.uploaded:%B %Y}" if locked.uploaded else f"{MANY_RELEASES} or more releases back"
         return Conflict(
             f"The newest {name} that fits is {locked.version}, {age}, which is too old for {self._torch}.\n"
-            f"{name} {best.version} does not fit. {self._obstacle(name, best, resolved)}",
+            f"{name} {best.version} does not fit: {self._obstacle(name, best, resolved)}",
             f"Give the stack a cell that {name} supports, or loosen what conflicts with it. "
             f"To take the old release all the same, add {name}=={locked.version} to the stack's pip list.",
             packages=(name, "torch"),
@@ -110,12 +108,18 @@ class HeldBack:
             elif self._is_kept(name, resolved):
                 cause = "the earlier lock, until `imagebuilder lock --upgrade`."
             elif obstacle := self._obstacle(name, best, resolved):
-                cause = f"a conflict. {obstacle}"
+                cause = f"a conflict: {obstacle}"
             else:
                 cause = "what its newer releases require, which is too young or would lower a pin."
             held = f"{name} {_version(name, resolved)} (newest {newer[-1].version})"
             by_cause.setdefault(cause, []).append(held)
         return [f"Held back: {', '.join(held)}, by {cause}" for cause, held in by_cause.items()]
+
+    def origin(self, text: str) -> str:
+        """Where a requirement or constraint comes from."""
+        if why := self.why.get(text):
+            return f"added because {why}"
+        return self.origins.get(text) or "added by imagebuilder"
 
     def cited(self, name: str) -> str:
         """Where the stack limits that package, in brackets, or empty text."""
@@ -257,10 +261,7 @@ class HeldBack:
                 self.resolver.versions(requirements, **options)
                 self._conflicts[question] = ""
             except Refused as conflict:
-                reason = re.sub(r"(?s)^.*?(?=Because|Failed to)|\n\s*hint:.*", "", conflict.message)
-                self._conflicts[question] = textwrap.shorten(
-                    re.sub(LAST_STEP, r"\1\2", reason), LONGEST_REASON
-                )
+                self._conflicts[question] = brief(conflict.message)
         return self._conflicts[question]
 
 

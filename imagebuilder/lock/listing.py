@@ -64,7 +64,7 @@ def size_of(source: Source, url: str, login: Login | None) -> int:
 
 
 def listed_files(site: Site, source: Source, name: str, absent: tuple[int, ...] = (404,)) -> list[File]:
-    url = f"{site.index(source) or _public_index()}/{name}/"
+    url = f"{site.index(source) or public_index()}/{name}/"
     with opened(source, url, site.login(source, url), Accept=f"{JSON_PAGE}, text/html;q=0.1") as page:
         if page.status_code in absent:
             return []
@@ -90,7 +90,7 @@ def releases(files: list[File]) -> list[Release]:
 
 
 @cache
-def _public_index() -> str:
+def public_index() -> str:
     """uv's own default."""
     command = [find_uv_bin(), "pip", "compile", "--no-config", "--no-cache", "--emit-index-url", "-q", "-"]
     said = subprocess.run(

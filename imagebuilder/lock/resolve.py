@@ -14,9 +14,10 @@ from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.lockfile import Lock, Packages, Pin, Request
 from imagebuilder.lock.request import LOCKING
+from imagebuilder.lock.sides import narrowed
 from imagebuilder.lock.store import why_stale
 from imagebuilder.lock.upgrade import WheelUpgrader
-from imagebuilder.lock.wheels import Found, WheelResolver, resolver_for
+from imagebuilder.lock.wheels import Found, Unsolved, WheelResolver, resolver_for
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.network import site_network
 from imagebuilder.spec.packages import pip_name_of
@@ -57,7 +58,12 @@ def resolve_lock(
                 request, lambda specs: conda.solve(specs, keep.python, numpy, upgrade_to=cutoff)
             )
             _require_no_second_torch(request, python)
-            lock, notes = _wheels(Fitting(held, for_compiled, resolver, conda.python_distributions(python)))
+            try:
+                lock, notes = _wheels(
+                    Fitting(held, for_compiled, resolver, conda.python_distributions(python))
+                )
+            except Unsolved as whole:
+                raise narrowed(whole, held.origin) from None
             return replace(lock, packages=replace(lock.packages, python=python)), notes
 
         lock, notes = environment(resolver, upgrade_to)

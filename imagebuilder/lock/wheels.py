@@ -16,7 +16,7 @@ from packaging.utils import parse_wheel_filename
 from imagebuilder.errors import Refused
 from imagebuilder.lock import uv
 from imagebuilder.lock.conflict import Conflict
-from imagebuilder.lock.listing import AT_ONCE, Release, listed_files, releases, size_of
+from imagebuilder.lock.listing import AT_ONCE, Release, listed_files, public_index, releases, size_of
 from imagebuilder.lock.lockfile import Pin, Request
 from imagebuilder.lock.overrides import overrides_of
 from imagebuilder.lock.private import PrivateIndexes
@@ -25,6 +25,9 @@ from imagebuilder.spec.packages import pip_name_of
 from imagebuilder.spec.platforms import IMAGE_PLATFORM
 from imagebuilder.spec.sources import PYPI, Source
 lazy from imagebuilder.lock.archives import read_archive
+
+# What PyPI itself says. A proxy that drops it would have uv fetch and build everything again in each call.
+PYPIS_CACHING = {"api": "max-age=600", "files": "max-age=365000000, immutable"}
 
 _sizes: dict[str, int] = {}  # by SHA-256
 
@@ -151,6 +154,8 @@ class WheelResolver:
             {"name": source.alias, "url": url, "default" if source == PYPI else "explicit": True}
             for source, url in urls.items()
         ]
+        if PYPI not in urls:
+            indexes.append({"url": public_index(), "default": True, "cache-control": PYPIS_CACHING})
         variables = dict(uv.IMPATIENT) if self.impatient else {}
         for source, url in urls.items():
             names = [f"UV_{source.variable}_{part}" for part in ("USERNAME", "PASSWORD")]

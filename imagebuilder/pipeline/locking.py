@@ -1,6 +1,5 @@
 """Gets a cell a lock that answers its present request."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from pathlib import Path
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.compat.packages import why_pinned
 from imagebuilder.errors import Refused
+from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.lockfile import Lock, write_lock
 from imagebuilder.lock.request import LOCKING, request_for
 from imagebuilder.lock.store import (
@@ -22,6 +22,7 @@ from imagebuilder.lock.store import (
 from imagebuilder.site.mirrors import Site
 lazy from imagebuilder.lock.resolve import resolve_lock
 lazy from imagebuilder.lock.upgrade import SETTLING_TIME
+lazy from imagebuilder.pipeline.conflicts import with_next_step
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,11 @@ def ensure_lock(
     cutoff = datetime.now(UTC) - SETTLING_TIME if upgrade else None
     start = previous or (None if upgrade else nearest_built_in(cell))
     why = why_pinned(cell) | accelerator.caps(request)
+    why[f"torchvision=={cell.derived.torchvision}"] = f"it goes with the cell's torch {cell.versions.torch}"
     try:
-        lock = resolve_lock(request, site, start, cutoff, say=say, why=why, origins=cell.stack.origins)
-    except Refused as conflict:
-        raise _with_own_pins(conflict, why) from None
+        lock = resolve_lock(request, site, start, cutoff, say=say, why=why, origins=_origins(cell))
+    except Conflict as conflict:
+        raise with_next_step(conflict, cell, site) from None
     return Locked(lock, own) if lock == previous and path == own else _written(own, lock)
 
 
@@ -80,12 +82,7 @@ def _written(path: Path, lock: Lock) -> Locked:
     return Locked(lock, path, written=True)
 
 
-def _with_own_pins(conflict: Refused, why: dict[str, str]) -> Refused:
-    """The resolver names them as if the stack had asked for them."""
-    reasons = [
-        f"{pin} is added because {reason}."
-        for pin, reason in why.items()
-        if re.search(rf"(?<![\w.-]){re.escape(pin)}(?!\.?\w)", conflict.message)
-    ]
-    fix = "Loosen the other side, or leave this cell out: `imagebuilder init` starts a matrix of your own."
-    return Refused(conflict.message, "\n".join([*reasons, fix])) if reasons else conflict
+def _origins(cell: CheckedCell) -> dict[str, str]:
+    v, place = cell.versions, f"the cell, {cell.origin}" if cell.matrix else "the cell"
+    fixed = dict.fromkeys((f"torch=={v.torch}", f"deepspeed=={v.deepspeed}"), place)
+    return {**cell.stack.origins, **fixed}

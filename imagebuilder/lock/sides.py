@@ -1,0 +1,108 @@
+"""Narrows a failed resolution down to the few requirements that conflict, by asking uv about fewer."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from imagebuilder.errors import Refused
+from imagebuilder.lock.conflict import Conflict
+from imagebuilder.lock.proof import blames_python, brief, claims, mentions
+from imagebuilder.lock.wheels import Unsolved
+from imagebuilder.spec.packages import pip_name_of
+
+MOST_GUESSES = 4  # at the package that the sides disagree on
+CAP = re.compile(r"(?:<|==)\S*$")
+SET_BY_THE_CELL = ("torch", "deepspeed")
+
+
+class Narrowed(Conflict):
+    """No side can be left out. `contested` is the package that they disagree on, if there is just one."""
+
+    sides: Sequence[str] = ()
+    contested = ""
+    is_capped = False  # a dependency's pin or upper bound on it takes part, and not just lower bounds
+
+
+def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Narrowed:
+    asked = [*whole.options.get("constraints", ()), *whole.requirements, *whole.resolver.overrides]
+    # The first go first, so a conflict with torch is not told as one with the torchvision that follows it.
+    asked = sorted(dict.fromkeys(asked), key=lambda text: pip_name_of(text) in SET_BY_THE_CELL)
+    sides, proof = _fewest(whole, asked)
+    contested, needs = _contested(whole, sides, proof) if len(sides) > 1 else ("", [])
+    # The one that makes a demand comes first.
+    sides.sort(key=lambda text: (pip_name_of(text) == contested, pip_name_of(text) in SET_BY_THE_CELL))
+    first, *others = (f"{text} ({origin(text)})" for text in sides)
+    names = [*map(pip_name_of, sides), contested, "python" * blames_python(proof)]
+    if not others:
+        message = f"{first} cannot be installed:\n{brief(proof)}"
+    else:
+        plain = len(set(map(pip_name_of, sides))) == 1
+        detail = "" if plain else f"\n{' and '.join(needs)}." if needs else f"\n{brief(proof)}"
+        message = f"{first} conflicts with {' together with '.join(others)}.{detail}"
+    conflict = Narrowed(message, proof=whole.proof, packages=filter(None, dict.fromkeys(names)))
+    conflict.sides, conflict.contested = sides, contested
+    conflict.is_capped = any(CAP.search(need) for need in needs)
+    return conflict
+
+
+def _fewest(whole: Unsolved, sides: list[str]) -> tuple[list[str], str]:
+    proof, needed = whole.proof, set[str]()
+    while True:
+        cited = [text for text in sides if text in needed or mentions(proof, text)]
+        if cited != sides and (shorter := _proof_against(whole, cited)):
+            sides, proof = cited, shorter
+        if not (doubted := next((text for text in sides if text not in needed), None)):
+            return sides, proof
+        rest = [text for text in sides if text != doubted]
+        if shorter := _proof_against(whole, rest):
+            sides, proof = rest, shorter
+        else:
+            needed.add(doubted)
+
+
+def _contested(whole: Unsolved, sides: list[str], proof: str) -> tuple[str, list[str]]:
+    """The package whose override ends the conflict, and what the sides' newest releases need of it."""
+    named = {pip_name_of(text): text for text in sides}
+    needed = Counter(pip_name_of(claim.needs) for claim in claims(proof))
+    for name in sorted(needed, key=lambda name: (name not in named, -needed[name]))[:MOST_GUESSES]:
+        with suppress(Refused):
+            versions = _ask(whole, sides, overrides=[named.get(name, name)])
+            newest = {each: versions[each] for each in named.keys() & versions.keys() - {name}}
+            exactly = [f"{each}=={version}" for each, version in newest.items()]
+            needs: dict[str, str] = {}
+            for who, need in claims(_proof_against(whole, sides, exactly)):
+                if pip_name_of(need) == name:
+                    needs.setdefault(pip_name_of(who), _need(who, need, newest))
+            direct = [text for who, text in needs.items() if who in newest]
+            return name, direct if len(direct) == len(newest) else list(needs.values())[:2]
+    return next(iter(named)) if len(named) == 1 else "", []
+
+
+def _need(who: str, need: str, newest: dict[str, str]) -> str:
+    name = pip_name_of(who)
+    if name not in newest:
+        return f"{who}, which comes as a dependency, needs {need}"
+    return f"{name} {newest[name]} needs {need}"
+
+
+def _proof_against(whole: Unsolved, sides: list[str], constraints: Iterable[str] = ()) -> str:
+    """Empty if they resolve, or if uv cannot tell."""
+    try:
+        _ask(whole, sides, constraints=constraints)
+    except Refused as failure:
+        return failure.proof if isinstance(failure, Conflict) else ""
+    return ""
+
+
+def _ask(
+    whole: Unsolved, sides: list[str], *, constraints: Iterable[str] = (), overrides: Iterable[str] = ()
+) -> dict[str, str]:
+    # An override that is left out still lifts the others' pins, or they would make a new conflict.
+    kept = [text if text in sides else pip_name_of(text) for text in whole.resolver.overrides]
+    limits = [text for text in whole.options.get("constraints", ()) if text in sides]
+    return replace(whole.resolver, overrides=[*kept, *overrides]).versions(
+        [text for text in whole.requirements if text in sides],
+        **whole.options | {"constraints": [*limits, *constraints]},
+    )
