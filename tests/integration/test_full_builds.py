@@ -6,6 +6,7 @@ import pytest
 
 from imagebuilder.lock.store import BUILT_IN_LOCKS
 from tests.cells import built_in_cells
+from tests.integration.package_faults import FAULTS, run_spoilt
 from tests.product import built, imagebuilder, statuses
 from tests.stand_ins import fork
 from tests.stand_ins.bases import push_cuda, push_gaudi, push_ubuntu
@@ -36,6 +37,8 @@ def build(engine, tmp_path, monkeypatch):
         "--stack=llm-train",
         "--stack=llm-train --torch=2.11.0",
         "--stack=llm-train --torch=2.16.0",
+        "--stack=llm-train --python=3.14",
+        "--stack=llm-train --python=3.15",
         "--stack=llm-train --gpu=v100",
         "--stack=llm-train --deepspeed=0.14.2",
         "--stack=deepspeed-full",
@@ -44,6 +47,16 @@ def build(engine, tmp_path, monkeypatch):
 def test_on_the_slim_base(build, selection):
     imagebuilder("setup", "--air-gapped")
     assert build("--locked", *selection.split())["image"].endswith("-slim-debian12")
+
+
+@pytest.mark.parametrize("stack", FAULTS)
+def test_a_stacks_packages_pass_their_checks_and_fail_them_when_spoilt(engine, build, stack, tmp_path):
+    imagebuilder("setup", "--air-gapped")
+    image = build("--locked", f"--stack={stack}")
+    for check, fault, expected in FAULTS[stack]:
+        assert statuses(image)[check] == "passed"
+        result = run_spoilt(engine, image["image"], check, fault, tmp_path)
+        assert result["status"] == "failed" and expected in result["detail"], result
 
 
 def compilers_of_the_ops(engine, image):

@@ -12,13 +12,18 @@ from imagebuilder.inimage.checks import (
     gaudi,
     imports,
     installed,
+    kernels,
+    megatron,
     op_results,
+    post_training,
     pytorch,
+    serving,
     system,
     toolkit,
     trainer,
 )
 from imagebuilder.inimage.manifest import Manifest
+from imagebuilder.inimage.packages import numbers
 
 LABELS_CHECK = "labels"  # made from outside, since a container cannot see its image's labels
 Device = Literal["hidden", "optional", "needed"]
@@ -69,6 +74,7 @@ def checks_for(manifest: Manifest) -> list[Check]:
         (torch, Check("gpu-torch", pytorch.torch_computes_on_gpu, 180, "needed")),
         ("fused_adam" in manifest.ops, Check("fused-adam", op_results.fused_adam_matches, 180, "needed")),
         (torch, Check("nccl-allreduce", collectives.nccl_sums, 300, "needed")),
+        *(_for_packages(manifest) if torch else ()),
         (on_gaudi, Check("hl-smi", gaudi.hl_smi_lists_cards, 60, "needed")),
         (on_gaudi, Check("ds-report", gaudi.report_shows_fork, 180, "needed")),
         (on_gaudi, Check("hccl-allreduce", collectives.hccl_sums, 300, "needed")),
@@ -81,6 +87,30 @@ def checks_for(manifest: Manifest) -> list[Check]:
         run = partial(system.stack_command_succeeds, own["run"])
         checks.append(Check(name, run, own["timeout"], "optional", from_stack=True))
     return checks
+
+
+def _for_packages(manifest: Manifest) -> list[tuple[bool, Check]]:
+    def has(package: str, oldest: str) -> bool:
+        """An older release, with another API, would fail a check although nothing is wrong with it."""
+        return numbers(manifest.wheels.get(package, "")) >= numbers(oldest)
+
+    trl, vllm = has("trl", "0.18"), has("vllm", "0.10")
+    bitsandbytes, liger = has("bitsandbytes", "0.48"), has("liger-kernel", "0.6")
+    core, engine = has("megatron-core", "0.15"), has("transformer-engine-torch", "2.0")
+    return [
+        (trl, Check("trl-dpo", post_training.dpo_learns_a_preference, 300)),
+        (trl and vllm, Check("trl-grpo", post_training.grpo_learns_from_rewards, 300)),
+        (vllm, Check("vllm", serving.vllm_loads, 300)),
+        (bitsandbytes, Check("bitsandbytes", kernels.bitsandbytes_quantises, 180)),
+        (liger, Check("liger", kernels.liger_matches_torch, 180)),
+        (engine, Check("transformer-engine", megatron.transformer_engine_loads, 300)),
+        (core, Check("megatron", megatron.megatron_shards_and_saves, 300)),
+        (vllm, Check("gpu-vllm", serving.vllm_generates, 900, "needed")),
+        (bitsandbytes, Check("gpu-bitsandbytes", kernels.bitsandbytes_quantises_on_gpu, 180, "needed")),
+        (liger, Check("gpu-liger", kernels.liger_matches_torch_on_gpu, 180, "needed")),
+        (engine, Check("gpu-transformer-engine", megatron.transformer_engine_computes, 300, "needed")),
+        (core and engine, Check("gpu-megatron", megatron.megatron_trains, 300, "needed")),
+    ]
 
 
 def select(

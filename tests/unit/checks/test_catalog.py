@@ -19,8 +19,16 @@ WITH_DEEPSPEED = WITH_TORCH | {"deepspeed": "0.20.4"}
         (WITH_TORCH | {"extensions": ["flash-attn"]}, TORCH | {"extensions"}),
         (WITH_DEEPSPEED | {"ops": ["cpu_adam"]}, DEEPSPEED | {"ops", "cpu-adam"}),
         (WITH_DEEPSPEED | {"wheels": HUGGING_FACE}, DEEPSPEED | {"trainer"}),
+        (WITH_TORCH | {"wheels": {"trl": "1.21.1", "vllm": "0.6.3"}}, TORCH | {"trl-dpo"}),
+        (WITH_TORCH | {"wheels": {"trl": "0.9.6", "liger-kernel": "0.8.7"}}, TORCH | {"liger", "gpu-liger"}),
+        (WITH_TORCH | {"wheels": {"megatron-core": "0.21.0"}}, TORCH | {"megatron"}),
         (
-            {"gaudi": "1.22.0", "torch": "2.7.1", "deepspeed": "1.22.0", "wheels": HUGGING_FACE},
+            {
+                "gaudi": "1.22.0",
+                "torch": "2.7.1",
+                "deepspeed": "1.22.0",
+                "wheels": HUGGING_FACE | {"trl": "1.0"},
+            },
             EVERY_IMAGE | {"hl-smi", "ds-report", "hccl-allreduce"},
         ),
     ],
