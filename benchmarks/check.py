@@ -49,9 +49,16 @@ if __name__ == "__main__":
             "the built-in matrix": ([], 0, None, TARGET_SECONDS),
             "one combination": (["--cuda", "12.4.1", "--torch", "2.5.1"], 0, None, TARGET_SECONDS),
             "a refusal with many reasons": (EVERYTHING_WRONG.split(), 1, None, TARGET_SECONDS),
+            "a package that needs another torch": (["--pip", "vllm>=0.10"], 1, None, TARGET_SECONDS),
+            "the torch for a package": (
+                ["--driver", "570", "--gpu", "h100", "--pip", "vllm"],
+                0,
+                None,
+                TARGET_SECONDS,
+            ),
             "500 cells": (many, 0, 500, TARGET_SECONDS_FOR_500),
         }.items():
             seconds = median_seconds(arguments, status, cells)
             missed |= seconds > target
-            print(f"{name:30}{seconds:6.3f} s (target {target} s)")
+            print(f"{name:36}{seconds:6.3f} s (target {target} s)")
     sys.exit(missed)

@@ -79,7 +79,7 @@ class Op(NamedTuple):
 
 
 class Needs(NamedTuple):
-    """Of some releases of a package, on some Pythons. A range of versions has spaces for commas."""
+    """Of some releases of a package, on some Pythons."""
 
     releases: str
     python: str

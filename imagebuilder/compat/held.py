@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from imagebuilder.compat import facts
 from imagebuilder.compat.asked import asks_of, from_pypi, parse
 from imagebuilder.compat.checked import CheckedCell
+from imagebuilder.compat.fit import triton_of
 from imagebuilder.compat.limits import Limit, applying
 from imagebuilder.compat.torch_build import listed_build
 from imagebuilder.compat.versions import cuda_of, major
@@ -35,21 +35,13 @@ def held_by(cell: CheckedCell) -> Iterator[Held]:
         if version := getattr(derived, name):
             yield Held(f"{name}=={version}{local}", why, ("torch",))
     if build := listed_build(v):
-        if triton := triton_of(v.torch or "", v.python or ""):
-            yield Held(triton, why, ("torch",))
+        if triton := triton_of(v.torch or "", v.python):
+            yield Held(f"triton{triton}", why, ("torch",))
         for library, fact in {"cudnn": build.cudnn, "nccl": build.nccl}.items():
             if fact.certain:
-                yield Held(f"{_package(library, v)}=={fact.certain}", why, _BUILD)
+                yield Held(f"{library_package(library, v)}=={fact.certain}", why, _BUILD)
     for pin in applying("pin", v):
         yield Held(pin.requirement, pin.why, pin.blamed)
-
-
-def triton_of(torch: str, python: str) -> str:
-    """The requirement of PyPI's wheel, which other builds share. Some have none on their newest Python."""
-    for row in facts.bound_packages()["torch"]:
-        if row.triton and torch in row.releases.split() and python in row.python.split():
-            return "triton" + row.triton.replace(" ", ",")
-    return ""
 
 
 def companion(field: str, v: Combination, stack: Stack) -> str | None:
@@ -62,11 +54,11 @@ def companion(field: str, v: Combination, stack: Stack) -> str | None:
     if not version:
         return None
     if field in ("cudnn", "nccl"):
-        return None if asks.lifts(f"{_package(field, v)}=={version}") else version
+        return None if asks.lifts(f"{library_package(field, v)}=={version}") else version
     return None if asks.contradicting(f"{field}=={version}") else version
 
 
-def _package(library: str, v: Combination) -> str:
+def library_package(library: str, v: Combination) -> str:
     return f"nvidia-{library}-cu{major(cuda_of(v.torch_build or ''))}"
 
 

@@ -1,5 +1,7 @@
 """Rules for a stack's Python packages: none may contradict another, or what the cell holds."""
 
+import re
+
 from imagebuilder.compat import facts
 from imagebuilder.compat.asked import applies as applies
 from imagebuilder.compat.asked import asked_for as asked_for
@@ -7,9 +9,12 @@ from imagebuilder.compat.asked import asks_of, cannot_be_met, from_pypi
 from imagebuilder.compat.asked import parse as parse
 from imagebuilder.compat.bound import bound_rules, vouched_for
 from imagebuilder.compat.checked import CheckedCell, Findings, Note, Problem, Unknown
-from imagebuilder.compat.held import Held, held_by, preferences
+from imagebuilder.compat.held import Held, held_by, library_package, preferences
 from imagebuilder.compat.limits import applying
+from imagebuilder.compat.torch_build import listed_build
 from imagebuilder.spec.packages import pip_name_of
+
+_LIBRARY = re.compile(r"nvidia-(cudnn|nccl)-cu\d+")
 
 
 def package_rules(cell: CheckedCell) -> Findings:
@@ -27,6 +32,7 @@ def package_rules(cell: CheckedCell) -> Findings:
     for limit in preferences(v, stack):
         given_up = asks.contradicting(limit.requirement)
         yield Note(f"The pin {limit.requirement} {'is overridden' if given_up else 'is added'}: {limit.why}.")
+    yield from _torchs_libraries(cell)
     yield from _namesakes(cell)
     yield from bound_rules(cell)
 
@@ -55,6 +61,19 @@ def _oldest_if_none_meets(requirement: str) -> str:
     listed = {"torch": facts.torch_builds(), "deepspeed": facts.deepspeed_releases()}.get(name, ())
     oldest = next(iter(listed), "")
     return oldest if oldest and cannot_be_met(requirement, f"{name}>={oldest}") else ""
+
+
+def _torchs_libraries(cell: CheckedCell) -> Findings:
+    """NVIDIA's wheels of a library have the same files for every CUDA, so the last one installed wins."""
+    v, build, asks = cell.versions, listed_build(cell.versions), asks_of(cell.stack, cell.versions)
+    for name in filter(_LIBRARY.fullmatch, asks.by_name) if build else ():
+        library, cited = name.split("-")[1], asks.on(name)[0].cited(cell.stack)
+        own, torch = library_package(library, v), f"torch {v.torch}+{v.torch_build}"
+        if name != own and name in asks.installed:
+            message = f"{cited} would overwrite the files of {own}, which {torch} loads."
+            yield Problem(message, "Drop it, since torch brings its own.", ("cuda", "torch", "torch_build"))
+        elif name == own and not getattr(build, library).sure:
+            yield Unknown(f"It is unverified that {torch} takes {cited}.")
 
 
 def _namesakes(cell: CheckedCell) -> Findings:

@@ -71,7 +71,7 @@ class Release:
         for text in self.metadata.get("requires_dist", ()):
             if text.lower().startswith((*NEEDS, "sgl")) and applies(parse(text), Combination(python=python)):
                 found[canonicalize_name(parse(text).name)] &= parse(text).specifier
-        return {name: str(bounds).replace(",", " ") for name, bounds in found.items()}
+        return {name: str(bounds) for name, bounds in found.items()}
 
     def installs_on(self, python: str) -> bool:
         allowed = SpecifierSet(self.metadata.get("requires_python", "")) & f"=={python}.*"
