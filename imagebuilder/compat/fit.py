@@ -49,7 +49,7 @@ class Choice(NamedTuple):
 
 @cache
 def choose(name: str, asks: tuple[Ask, ...], setting: Setting) -> Choice | None:
-    """None if the table lists no release that `asks` allow."""
+    """None if the table cannot tell: it lists no release that `asks` allow, or an older one may fit."""
     failed: list[Choice] = []
     for version, rows in _allowed(name, asks):
         needs = next((row for row in rows if setting.python in row.python), rows[0])
@@ -59,7 +59,7 @@ def choose(name: str, asks: tuple[Ask, ...], setting: Setting) -> Choice | None:
         else:
             outrun = (each.version for each in failed if _ends_before(each.needs.torch.value, setting.torch))
             return Choice(version, needs, lifted=misfits, outrun=next(outrun, ""))
-    if not failed:
+    if not failed or _older_may_fit(name, asks, setting.torch):
         return None
     closest = min(failed, key=lambda each: (each.has_other_torch, len(each.misfits)))
     blamed = dict.fromkeys(field for each in failed for misfit in each.misfits for field in misfit.blamed)
@@ -132,6 +132,12 @@ def _hidden_misfits(name: str, version: str, setting: Setting) -> Iterator[Misfi
 @cache
 def _clashes_of(name: str) -> list[Clash]:
     return [clash for clash in known_clashes() if name in (clash.old, clash.new)]
+
+
+def _older_may_fit(name: str, asks: tuple[Ask, ...], torch: str) -> bool:
+    first, (needs, *_) = next(reversed(releases_of(name).items()))
+    starts_after = bool(torch) and cannot_be_met(f"torch{needs.torch.value}", f"torch<={torch}")
+    return starts_after and not cannot_be_met(*(ask.text for ask in asks), f"{name}<{first}")
 
 
 def _ends_before(bounds: str, torch: str) -> bool:

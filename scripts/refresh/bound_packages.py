@@ -35,7 +35,7 @@ PACKAGES = {
     "flash-attn-4": "4.0.0b1", "flashinfer-python": "0.5", "gptqmodel": "4", "liger-kernel": "0.1",
     "lmdeploy": "0.2", "mamba-ssm": "1.2", "megatron-core": "0.7", "sgl-kernel": "0.3.14",
     "sglang": "0.5.3", "sglang-kernel": "0.4", "torch": "2.1", "torchao": "0.3", "torchaudio": "0.11",
-    "torchcodec": "0.1", "torchtext": "0.16", "torchvision": "0.12", "transformer-engine": "1.11",
+    "torchcodec": "0.0.3", "torchtext": "0.16", "torchvision": "0.12", "transformer-engine": "1.11",
     "transformer-engine-cu12": "1.11", "transformer-engine-cu13": "2", "triton": "2.1", "unsloth": "2025",
     "vllm": "0.3", "xformers": "0.0.22.post7",
 }  # fmt: skip
@@ -118,14 +118,9 @@ def _is_pure(wheel: File) -> bool:
 @cache
 def _tags_of(python: str) -> frozenset[Tag]:
     systems = ["manylinux1", "manylinux2010", "manylinux2014", *(f"manylinux_2_{n}" for n in range(5, 50))]
-    platforms, short = (
-        [f"{each}_{IMAGE_PLATFORM.machine}" for each in systems],
-        f"cp{python.replace('.', '')}",
-    )
-    version = numbers(python)
-    return frozenset(
-        (*cpython_tags(version, [short], platforms), *compatible_tags(version, short, platforms))
-    )
+    platforms = [f"{each}_{IMAGE_PLATFORM.machine}" for each in systems]
+    version, abi = numbers(python), f"cp{python.replace('.', '')}"
+    return frozenset((*cpython_tags(version, [abi], platforms), *compatible_tags(version, abi, platforms)))
 
 
 def _pkg_info(archive: File) -> bytes:

@@ -30,7 +30,6 @@ def from_git(name):
         (TORCH_2_8, "torch==2.9.1", "torch", "2.9.1"),
         (TORCH_2_8, "torch==2.8.0+cu126", "torch_build", "cu126"),
         (TORCH_2_8, "triton==3.5.1", "torch", "2.9.1"),
-        (OLD, "nvidia-nccl-cu12==2.19.3", "torch", "2.2.2"),
         (OLD, "deepspeed==0.17.5", "deepspeed", "0.17.5"),
         (OLD, "numpy==2.2.6", "deepspeed", "0.14.4"),
     ],

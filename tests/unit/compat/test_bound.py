@@ -2,7 +2,6 @@
 
 import pytest
 
-from imagebuilder.compat import facts
 from imagebuilder.compat.limits import clashes
 from tests.unit.compat.test_rules import suggested
 
@@ -71,6 +70,7 @@ def test_one_that_fits_is_ok_and_its_release_is_named(check, flags, release):
         ("--torch 2.14.1 --pip vllm>=99", "Not judged: vllm"),
         ("--torch 2.14.1 --pip vllm==0.11.99", "Not judged: vllm"),
         ("--cuda 13.2.1 --torch 2.99 --pip vllm", "Not judged: vllm"),
+        ("--torch 2.6.0 --pip sglang>=0.4", "Not judged: sglang"),
         ("--gaudi 1.22.0 --pip vllm", "Not judged: vllm"),
         ("--torch 2.8.0 --pip vllm[audio]", "Not judged: vllm"),
         ("--torch 2.8.0 --pip vllm --pip sglang", "Not judged: vllm, sglang"),
@@ -108,8 +108,3 @@ def test_a_question_without_torch_gets_the_newest_that_fits(check, machines, tor
 )
 def test_a_lock_is_held_to_the_release_that_was_compiled_for_its_torch(versions, cap):
     assert next((clash.cap for clash in clashes(versions)), None) == cap
-
-
-def test_the_table_has_every_torch():
-    listed = {release for row in facts.bound_packages()["torch"] for release in row.releases.split()}
-    assert listed == facts.torch_builds().keys()

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from imagebuilder.compat.facts import TABLES
+from scripts.refresh import bound_packages
 from scripts.refresh_tables import main
 
 TAGS = "/v2/nvidia/cuda/tags/list"
@@ -93,6 +95,58 @@ def test_new_releases_are_read_from_their_wheels(upstream, refresh, capsys):
     assert refresh("pypi", upstream.url) == (0, added, set())
     assert "REVIEW 2.5.1 has python 3.9" in capsys.readouterr().out
     assert refresh("pypi", upstream.url) == (0, set(), set())
+
+
+def listed(upstream, filename, metadata, *members, **more):
+    text, data = f"Metadata-Version: 2.2\n{metadata}".encode(), io.BytesIO()
+    if filename.endswith(".whl"):
+        with zipfile.ZipFile(data, "w") as wheel:
+            wheel.writestr("vendored/other.dist-info/METADATA", "Requires-Dist: torch==0.1\n")
+            for member in ("it.dist-info/METADATA", *members):
+                wheel.writestr(member, text)
+    else:
+        with tarfile.open(fileobj=data, mode="w:gz") as archive:
+            info = tarfile.TarInfo("it/PKG-INFO")
+            info.size = len(text)
+            archive.addfile(info, io.BytesIO(text))
+    upstream.pages[f"/{filename}"] = data.getvalue()
+    page = upstream.pages.setdefault(f"/{filename.partition('-')[0].replace('_', '-')}/", {"files": []})
+    page["files"].append({"filename": filename, "url": f"/{filename}", "size": len(data.getvalue()), **more})
+
+
+def test_bound_packages_are_read_from_their_own_files(upstream, refresh, monkeypatch):
+    names = ("bitsandbytes", "mamba-ssm", "sgl-kernel", "sglang", "vllm")
+    monkeypatch.setattr(bound_packages, "PACKAGES", dict.fromkeys(names, "1"))
+    linux, new = "manylinux_2_28_x86_64.whl", "Requires-Python: >=3.14\n"
+    pinned = "Requires-Dist: torch==2.11.0\nRequires-Dist: torch==2.1; sys_platform == 'darwin'\n"
+    for version in ("0.9", "1.0", "1.1", "1.2rc1"):
+        listed(upstream, f"vllm-{version}-cp313-abi3-{linux}", f"{pinned}Requires-Python: <3.15\n")
+    listed(upstream, f"vllm-1.3-cp313-abi3-{linux}", pinned, yanked=True)
+    listed(upstream, "vllm-1.4-cp313-abi3-manylinux_2_28_aarch64.whl", pinned)
+    listed(upstream, "sglang-1-py3-none-any.whl", f"{new}{pinned}Requires-Dist: sgl-kernel==1\n")
+    for version in "12":
+        listed(upstream, f"sgl_kernel-{version}-cp312-cp312-{linux}", "")
+    listed(
+        upstream,
+        f"bitsandbytes-1-py3-none-{linux}",
+        new,
+        "b/libbitsandbytes_cuda118.so",
+        "b/libbitsandbytes_cuda126.so",
+    )
+    by_python = "Requires-Dist: numpy<2; python_version < '3.15'\nRequires-Dist: triton<4,>=3.5\n"
+    listed(upstream, "mamba_ssm-1.tar.gz", new + by_python)
+    assert refresh("packages", upstream.url)[:2] == (
+        0,
+        {
+            "bitsandbytes,1,3.14 3.15,yes,,,,11 12,pypi",
+            'mamba-ssm,1,3.14,no,,"<4,>=3.5",<2,,pypi',
+            'mamba-ssm,1,3.15,no,,"<4,>=3.5",,,pypi',
+            "sgl-kernel,1,3.12,yes,==2.11.0,,,13,pypi",
+            "sgl-kernel,2,3.12,yes,?,,,,pypi",
+            "sglang,1,3.14 3.15,yes,==2.11.0,,,13,pypi",
+            "vllm,1.0 1.1,3.13 3.14,yes,==2.11.0,,,13,pypi",
+        },
+    )
 
 
 def test_tags_are_added_and_confirmed_and_never_removed(upstream, refresh, capsys):
