@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 lazy import shlex
+lazy from dataclasses import asdict
 
 import click
 
@@ -11,9 +12,12 @@ from imagebuilder.cli.options import FOLDER, json_option, site_options
 from imagebuilder.cli.output import print_json, say
 from imagebuilder.cli.selection import selection_options
 from imagebuilder.errors import Refused
+lazy from imagebuilder.cli.lock_progress import LockProgress
+lazy from imagebuilder.lock.changes import changes
+lazy from imagebuilder.lock.shared import sharing
 lazy from imagebuilder.lock.verdict import require_compilable
 lazy from imagebuilder.pipeline.cells import Selection, cells_to_lock, require_possible, select_cells
-lazy from imagebuilder.pipeline.locking import ensure_lock
+lazy from imagebuilder.pipeline.locking import Locked, ensure_lock, packages_to_upgrade
 lazy from imagebuilder.pipeline.rendering import render_cells
 lazy from imagebuilder.site.mirrors import Site
 lazy from imagebuilder.site.settings import load_settings
@@ -23,6 +27,9 @@ lazy from imagebuilder.site.settings import load_settings
 @selection_options
 @site_options
 @click.option("--upgrade", is_flag=True, help="Raise the pins to the newest releases over three days old.")
+@click.option(
+    "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Raise only this pin. Repeatable."
+)
 @click.option("--locked", is_flag=True, help="Write nothing; fail if a lock is missing or stale.")
 @click.option("--out", type=FOLDER, help="Keep the locks in this folder.")
 @json_option
@@ -30,6 +37,7 @@ def lock_command(
     selection: Selection,
     site_flags: dict[str, Any],
     upgrade: bool,
+    packages: tuple[str, ...],
     locked: bool,
     out: Path | None,
     as_json: bool,
@@ -38,27 +46,48 @@ def lock_command(
 
     Example: imagebuilder lock --stack my-team --upgrade
     """
-    if upgrade and locked:
-        raise click.UsageError("--upgrade and --locked contradict each other.")
+    if locked and (upgrade or packages):
+        raise click.UsageError(
+            f"--upgrade{'' if upgrade else '-package'} and --locked contradict each other."
+        )
     site = Site(load_settings(site_flags))
     cells = cells_to_lock(selection)
+    names = packages_to_upgrade(packages, cells, out)
     locks: list[dict[str, Any]] = []
-    for cell in cells:
-        try:
-            require_possible([cell])
-            result = ensure_lock(cell, site, say, locked=locked, upgrade=upgrade, folder=out)
-            require_compilable(cell, result.lock)
-        except Refused as failure:
-            say(f"error: {cell.id}: {failure}" if len(cells) > 1 else f"error: {failure}")
-            locks.append({"id": cell.id, "path": None, "written": False, "error": failure.message})
-            continue
-        locks.append({"id": cell.id, "path": str(result.path), "written": result.written})
-        if not as_json:
-            click.echo(f"{'written' if result.written else 'current'}  {result.path}")
+    with sharing():
+        for number, cell in enumerate(cells, 1):
+            try:
+                require_possible([cell])
+                with LockProgress(number, len(cells)) as progress:
+                    result = ensure_lock(
+                        cell,
+                        site,
+                        progress.say,
+                        step=progress.step,
+                        locked=locked,
+                        upgrade=upgrade,
+                        upgrade_packages=names,
+                        folder=out,
+                    )
+                require_compilable(cell, result.lock)
+            except Refused as failure:
+                say(f"error: {cell.id}: {failure}" if len(cells) > 1 else f"error: {failure}")
+                locks.append({"id": cell.id, "path": None, "written": False, "error": failure.message})
+                continue
+            locks.append({"id": cell.id, **_reported(result, as_json)})
     if as_json:
         print_json({"locks": locks})
     if any("error" in lock for lock in locks):
         sys.exit(Refused.exit_status)
+
+
+def _reported(result: Locked, as_json: bool) -> dict[str, Any]:
+    changed = changes(result.previous, result.lock) if result.previous else []
+    for change in changed:
+        say(f"  {change}")
+    if not as_json:
+        click.echo(f"{'written' if result.written else 'current'}  {result.path}")
+    return {"path": str(result.path), "written": result.written, "changes": list(map(asdict, changed))}
 
 
 @click.command

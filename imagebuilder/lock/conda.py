@@ -13,13 +13,16 @@ from packaging.utils import canonicalize_name
 from rattler.exceptions import FetchRepoDataError, GatewayError, InvalidMatchSpecError, SolverError
 from rattler.package_streaming import download_and_extract
 
-from imagebuilder.errors import BadInput, NotReady, Refused
+from imagebuilder.errors import BadInput, NotReady
+from imagebuilder.lock.conflict import Conflict, fewest, sentence
 from imagebuilder.lock.lockfile import Pin
+from imagebuilder.lock.shared import shared
 from imagebuilder.lock.upgrade import Upgrade
 from imagebuilder.outputs import write_atomically
 from imagebuilder.paths import Cached
 from imagebuilder.site.mirrors import Site, channel
 from imagebuilder.site.network import conda_access
+from imagebuilder.spec.packages import name_of
 from imagebuilder.spec.platforms import IMAGE_PLATFORM
 from imagebuilder.temporary import scratch_folder
 
@@ -32,9 +35,11 @@ type Records = dict[str, rattler.RepoDataRecord]
 
 
 class CondaSolver:
-    def __init__(self, site: Site, cuda: str) -> None:
-        self.site = site
-        self.client, self.gateway = conda_access()
+    def __init__(
+        self, site: Site, cuda: str, origin: Callable[[str], str] = lambda _: "added by imagebuilder"
+    ) -> None:
+        self.site, self.origin = site, origin
+        self.client, self.gateway = shared(("conda", site.conda_channel), conda_access)
         machine = {"__unix": "0", "__linux": "5.4", "__glibc": OLDEST_GLIBC, "__cuda": cuda}
         self.machine = [
             rattler.GenericVirtualPackage(
@@ -52,15 +57,41 @@ class CondaSolver:
         constraints: Sequence[str] = (),
         *,
         upgrade_to: datetime | None = None,
+        only: Set[str] = frozenset(),
     ) -> tuple[Pin, ...]:
-        """Packages in `keep` stay as they are wherever the specs allow, or rise to those of `upgrade_to`."""
+        """Packages in `keep` stay wherever the specs allow. All, or `only` some, rise to `upgrade_to`."""
         if not specs:
             return ()
         keep = list(keep)
         solve = partial(self._records, specs, constraints=constraints)
-        records = _upgraded(solve, keep, upgrade_to) if upgrade_to else solve(keep)
+        staying = [pin for pin in keep if only and canonicalize_name(pin.name) not in only]
+        try:
+            if upgrade_to and not (only and staying == keep):
+                records = _upgraded(solve, keep, staying, upgrade_to)
+            else:
+                records = solve(keep)
+        except Conflict as whole:
+            raise self._narrowed(specs, constraints, whole.proof) from None
         self.needs_python |= {name for name, r in records.items() if any(map(NEEDS_PYTHON.match, r.depends))}
         return tuple(sorted(map(_pin, records.values())))
+
+    def _narrowed(self, specs: Sequence[str], constraints: Sequence[str], proof: str) -> Conflict:
+        def proof_against(sides: list[str]) -> str:
+            try:
+                self._records(
+                    [s for s in specs if s in sides], [], constraints=[c for c in constraints if c in sides]
+                )
+            except Conflict as conflict:
+                return conflict.proof
+            return ""
+
+        sides, _ = fewest([*constraints, *reversed(specs)], proof, proof_against)
+        return Conflict(
+            f"On conda-forge, {sentence(sides, self.origin)}",
+            "Loosen or remove one side." if sides[1:] else "Check its name and version, or take it out.",
+            proof=proof,
+            packages=map(name_of, sides),
+        )
 
     def _records(self, specs: Sequence[str], keep: list[Pin], **options: Any) -> Records:
         try:
@@ -70,9 +101,8 @@ class CondaSolver:
                 f"A conda package is misspelt: {error}", "Correct the stack's conda list."
             ) from None
         except SolverError as error:
-            raise Refused(
-                f"conda-forge cannot provide {', '.join(specs)}:\n{str(error).strip()}",
-                "Loosen or remove the conda packages that are named above.",
+            raise Conflict(
+                "conda-forge has no solution.", proof=self.site.redact(str(error)).strip()
             ) from None
         except (GatewayError, FetchRepoDataError) as error:
             raise self._unreachable(error) from None
@@ -123,12 +153,14 @@ class CondaSolver:
         return {canonicalize_name(match[1]): match[2] for match in found if match}
 
 
-def _upgraded(solve: Callable[..., Records], keep: list[Pin], cutoff: datetime) -> Records:
+def _upgraded(
+    solve: Callable[..., Records], keep: list[Pin], staying: list[Pin], cutoff: datetime
+) -> Records:
     current = solve(keep)
 
     def settled(allowed: Set[str], held: Set[str]) -> Records:
         return solve(
-            [],
+            staying,
             exclude_newer=cutoff,
             timestamp_policy="allow-missing",
             additional_packages=[current[name] for name in allowed - held],

@@ -22,11 +22,12 @@ from imagebuilder.compat.packages import applies, parse
 from imagebuilder.errors import Refused
 from imagebuilder.lock.compiling import Resolved
 from imagebuilder.lock.conflict import Conflict
-from imagebuilder.lock.listing import AT_ONCE, Release, listed_files, releases
+from imagebuilder.lock.listing import AT_ONCE, Release, listed_releases
 from imagebuilder.lock.lockfile import Pin, Request
 from imagebuilder.lock.overrides import in_force
 from imagebuilder.lock.proof import brief
-from imagebuilder.lock.wheels import WheelResolver
+from imagebuilder.lock.sides import narrowed
+from imagebuilder.lock.wheels import Unsolved, WheelResolver
 from imagebuilder.spec.cell import Combination
 from imagebuilder.spec.packages import pip_name_of
 from imagebuilder.spec.sources import PYPI
@@ -55,7 +56,7 @@ class HeldBack:
     )  # the reason for each constraint that is not the stack's
     origins: Mapping[str, str] = frozendict()  # where each of the stack's is written
     _releases: dict[str, list[Release]] = field(default_factory=dict)
-    _conflicts: dict[str, str] = field(default_factory=dict)
+    _conflicts: dict[str, Refused | None] = field(default_factory=dict)
 
     def far_fallback(self, resolved: Resolved) -> Fallback | None:
         if not self._torch:
@@ -94,7 +95,7 @@ class HeldBack:
         age = f"from {locked.uploaded:%B %Y}" if locked.uploaded else f"{MANY_RELEASES} or more releases back"
         return Conflict(
             f"The newest {name} that fits is {locked.version}, {age}, which is too old for {self._torch}.\n"
-            f"{name} {best.version} does not fit: {self._obstacle(name, best, resolved)}",
+            f"{_described(self._obstacle(name, best, resolved), name)}",
             f"Give the stack a cell that {name} supports, or loosen what conflicts with it. "
             f"To take the old release all the same, add {name}=={locked.version} to the stack's pip list.",
             packages=(name, "torch"),
@@ -108,7 +109,7 @@ class HeldBack:
             elif self._is_kept(name, resolved):
                 cause = "the earlier lock, until `imagebuilder lock --upgrade`."
             elif obstacle := self._obstacle(name, best, resolved):
-                cause = f"a conflict: {obstacle}"
+                cause = f"a conflict: {_described(obstacle, name)}"
             else:
                 cause = "what its newer releases require, which is too young or would lower a pin."
             held = f"{name} {_version(name, resolved)} (newest {newer[-1].version})"
@@ -165,7 +166,7 @@ class HeldBack:
     def _torch_date(self) -> datetime | None:
         """PyTorch's own index gives no dates."""
         wanted = Requirement(self._torch).specifier
-        listed = releases(listed_files(self.resolver.site, PYPI, "torch"))
+        listed = listed_releases(self.resolver.site, PYPI, "torch")
         return next((release.uploaded for release in listed if release.version in wanted), None)
 
     def _list(self, names: Iterable[str]) -> None:
@@ -239,7 +240,7 @@ class HeldBack:
         found = self.resolver.versions([*self.request.pip, *self.request.extensions], **options)
         return {name: Version(version) for name, version in found.items()}
 
-    def _obstacle(self, name: str, release: Release, resolved: Resolved) -> str:
+    def _obstacle(self, name: str, release: Release, resolved: Resolved) -> Refused | None:
         """The cell is tried first, since no change to the stack would help against it."""
         wanted = [f"{name}=={release.version}", *map(str, self._named.get(name, ()))]
         cell = [each for each in self.request.pip if pip_name_of(each) in NOT_THE_STACKS]
@@ -249,7 +250,7 @@ class HeldBack:
             [*wanted, *self.request.pip, *self.request.extensions, *stack], resolved
         )
 
-    def _conflict(self, requirements: list[str], resolved: Resolved, bare: bool = False) -> str:
+    def _conflict(self, requirements: list[str], resolved: Resolved, bare: bool = False) -> Refused | None:
         # An override would take the place of a requirement, and leaves a constraint in force.
         limits = [text for text in requirements if text not in (*self.request.pip, *self.request.extensions)]
         limits = [re.sub(r"\[.*?]", "", text, count=1) for text in limits if self.request.overrides]
@@ -259,10 +260,20 @@ class HeldBack:
         if question not in self._conflicts:
             try:
                 self.resolver.versions(requirements, **options)
-                self._conflicts[question] = ""
+                self._conflicts[question] = None
             except Refused as conflict:
-                self._conflicts[question] = brief(conflict.message)
+                self._conflicts[question] = conflict
         return self._conflicts[question]
+
+
+def _described(obstacle: Refused | None, name: str) -> str:
+    if not isinstance(obstacle, Unsolved):
+        return brief(obstacle.message) if obstacle else f"No later {name} fits with the other packages."
+    conflict = narrowed(obstacle, str)
+    if not conflict.needs:
+        return brief(obstacle.proof)
+    against = [side for side in conflict.sides if pip_name_of(side) == conflict.contested != name]
+    return " and ".join(conflict.needs) + "".join(f", against {side}" for side in against) + "."
 
 
 def _version(name: str, resolved: Resolved) -> Version:

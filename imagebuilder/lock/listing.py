@@ -20,6 +20,7 @@ from urllib3 import Retry
 from uv import find_uv_bin
 
 from imagebuilder.errors import NotReady
+from imagebuilder.lock.shared import shared
 from imagebuilder.site.mirrors import Login, Site
 from imagebuilder.spec.sources import Source
 
@@ -64,27 +65,46 @@ def size_of(source: Source, url: str, login: Login | None) -> int:
 
 
 def listed_files(site: Site, source: Source, name: str, absent: tuple[int, ...] = (404,)) -> list[File]:
+    files, page = _listing(site, source, name, absent)
+    return [file | {"url": urljoin(page, file["url"])} for file in files]
+
+
+def _listing(
+    site: Site, source: Source, name: str, absent: tuple[int, ...] = (404,)
+) -> tuple[list[File], str]:
+    """Also gives the URL from which their links start."""
     url = f"{site.index(source) or public_index()}/{name}/"
     with opened(source, url, site.login(source, url), Accept=f"{JSON_PAGE}, text/html;q=0.1") as page:
         if page.status_code in absent:
-            return []
+            return [], url
         page.raise_for_status()
         is_json = "json" in page.headers.get("Content-Type", "")
         files = (
             page.json().get("files", []) if is_json else _Links(page.content.decode(errors="replace")).files
         )
-        return [file | {"url": urljoin(page.url, file["url"])} for file in files]
+        return files, page.url
+
+
+def listed_releases(site: Site, source: Source, name: str) -> list[Release]:
+    return shared(("releases", site.index(source), name), lambda: releases(_listing(site, source, name)[0]))
 
 
 def releases(files: list[File]) -> list[Release]:
     """Oldest first, without those that are yanked or not final."""
     found: dict[Version, Release] = {}
+    firsts: dict[
+        tuple[str, ...], File
+    ] = {}  # a release may have a hundred wheels, and parsing a name is slow
     for file in files:
+        if not file.get("yanked"):
+            is_wheel = file["filename"].endswith(".whl")
+            firsts.setdefault(tuple(file["filename"].split("-")[: 2 if is_wheel else None]), file)
+    for file in firsts.values():
         parse = parse_wheel_filename if file["filename"].endswith(".whl") else parse_sdist_filename
         with suppress(ValueError):  # eggs, installers and misspelt versions
             version = Version(parse(file["filename"])[1].public)
             uploaded = datetime.fromisoformat(file["upload-time"]) if file.get("upload-time") else None
-            if not (file.get("yanked") or version.is_prerelease):
+            if not version.is_prerelease:
                 found.setdefault(version, Release(version, uploaded, file.get("requires-python") or ""))
     return [found[version] for version in sorted(found)]
 

@@ -1,6 +1,7 @@
 """From a request to a lock."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -14,6 +15,7 @@ from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.lockfile import Lock, Packages, Pin, Request
 from imagebuilder.lock.request import LOCKING
+from imagebuilder.lock.shared import sharing
 from imagebuilder.lock.sides import narrowed
 from imagebuilder.lock.store import why_stale
 from imagebuilder.lock.upgrade import WheelUpgrader
@@ -33,53 +35,62 @@ def resolve_lock(
     previous: Lock | None = None,
     upgrade_to: datetime | None = None,
     *,
+    only: Set[str] = frozenset(),
     say: Callable[[str], None] = lambda _: None,
-    why: Mapping[str, str] | None = None,
+    step: Callable[[str], None] = lambda _: None,
+    why: Mapping[str, str] = frozendict(),
     origins: Mapping[str, str] = frozendict(),
 ) -> Lock:
-    """Whatever `previous` pins stays wherever the request allows, or rises to what `upgrade_to` had.
+    """The pins of `previous` stay wherever the request allows. All, or `only` some, rise to `upgrade_to`.
 
-    Says which named packages are held back, citing `why` for the request's constraints.
+    Says which named packages are held back, citing `why` and `origins`. `step` hears what is being done.
     """
     own = LOCKING[request.accelerator.name]
     keep = previous.packages if previous else Packages()
-    with site_network(site):
-        conda = CondaSolver(site, request.cuda)
-        pins = keep.wheels + keep.build
+    pins = keep.wheels + keep.build
+    staying = [pin for pin in pins if not upgrade_to or (only and pin.name not in only)]
+    with site_network(site), sharing(), ThreadPoolExecutor(1) as beside:
         plain = resolver_for(request, site)
         keeper = resolver = replace(plain, keep=pins)
         if upgrade_to:
-            resolver = WheelUpgrader.like(plain, upgrade_to, pins)
-        held = HeldBack(request, plain, () if upgrade_to else pins, upgrade_to, dict(why or {}), origins)
+            resolver = WheelUpgrader.like(replace(plain, keep=staying), upgrade_to, pins)
+        held = HeldBack(request, plain, staying, upgrade_to, dict(why), origins)
+        conda = CondaSolver(site, request.cuda, held.origin)
+        solve = partial(conda.solve, upgrade_to=upgrade_to, only=only)
 
         def environment(for_compiled: WheelResolver, cutoff: datetime | None) -> tuple[Lock, list[str]]:
+            step("solving the conda packages")
             numpy = [pin for pin in request.constraints if pip_name_of(pin) == "numpy"]
             python = own.environment(
-                request, lambda specs: conda.solve(specs, keep.python, numpy, upgrade_to=cutoff)
+                request, lambda specs: solve(specs, keep.python, numpy, upgrade_to=cutoff)
             )
             _require_no_second_torch(request, python)
+            from_conda = conda.python_distributions(python)
+            step("resolving the pip packages")
             try:
-                lock, notes = _wheels(
-                    Fitting(held, for_compiled, resolver, conda.python_distributions(python))
-                )
+                lock, notes = _wheels(Fitting(held, for_compiled, resolver, from_conda))
             except Unsolved as whole:
+                step("narrowing down a conflict")
                 raise narrowed(whole, held.origin) from None
             return replace(lock, packages=replace(lock.packages, python=python)), notes
 
+        cutlass = ["cutlass>=3.1"] if "evoformer_attn" in request.ops else []
+        apart = {
+            section: beside.submit(solve, specs, getattr(keep, section))
+            for section, specs in (("tools", TOOLS), ("conda", CONDA), ("cutlass", cutlass))
+        }
         lock, notes = environment(resolver, upgrade_to)
         if previous and not why_stale(previous, request) and _lowers_a_wheel(keep, lock.packages):
             # conda packages and extensions are chosen before the wheels, and a newer one has capped a wheel.
             lock, notes = environment(keeper, None)
-        solve = partial(conda.solve, upgrade_to=upgrade_to)
+        step("solving the toolkit")
         packages = replace(
             lock.packages,
-            tools=solve(TOOLS, keep.tools),
-            conda=solve(CONDA, keep.conda),
             toolkit=own.toolkit(lock, partial(solve, keep=keep.toolkit)),
-            cutlass=solve(["cutlass>=3.1"] if "evoformer_attn" in request.ops else [], keep.cutlass),
+            **{section: solved.result() for section, solved in apart.items()},
         )
         commit = previous.fork_commit if previous and previous.request.fork_ref == request.fork_ref else ""
-        if upgrade_to or not commit:
+        if not commit or (upgrade_to and (not only or "deepspeed" in only)):
             commit = own.fork_commit(request, site) or commit
     for note in notes:
         say(note)

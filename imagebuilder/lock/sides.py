@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from imagebuilder.errors import Refused
-from imagebuilder.lock.conflict import Conflict
-from imagebuilder.lock.proof import blames_python, brief, claims, mentions
+from imagebuilder.lock.conflict import Conflict, fewest, sentence
+from imagebuilder.lock.proof import blames_python, brief, claims
 from imagebuilder.lock.wheels import Unsolved
 from imagebuilder.spec.packages import pip_name_of
 
@@ -22,44 +23,29 @@ class Narrowed(Conflict):
 
     sides: Sequence[str] = ()
     contested = ""
-    is_capped = False  # a dependency's pin or upper bound on it takes part, and not just lower bounds
+    needs: Sequence[str] = ()  # what the sides demand of it
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether a pin or an upper bound is among the demands, and not only lower bounds."""
+        return any(map(CAP.search, self.needs))
 
 
 def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Narrowed:
     asked = [*whole.options.get("constraints", ()), *whole.requirements, *whole.resolver.overrides]
     # The first go first, so a conflict with torch is not told as one with the torchvision that follows it.
     asked = sorted(dict.fromkeys(asked), key=lambda text: pip_name_of(text) in SET_BY_THE_CELL)
-    sides, proof = _fewest(whole, asked)
+    sides, proof = fewest(asked, whole.proof, partial(_proof_against, whole))
     contested, needs = _contested(whole, sides, proof) if len(sides) > 1 else ("", [])
     # The one that makes a demand comes first.
     sides.sort(key=lambda text: (pip_name_of(text) == contested, pip_name_of(text) in SET_BY_THE_CELL))
-    first, *others = (f"{text} ({origin(text)})" for text in sides)
     names = [*map(pip_name_of, sides), contested, "python" * blames_python(proof)]
-    if not others:
-        message = f"{first} cannot be installed:\n{brief(proof)}"
-    else:
-        plain = len(set(map(pip_name_of, sides))) == 1
-        detail = "" if plain else f"\n{' and '.join(needs)}." if needs else f"\n{brief(proof)}"
-        message = f"{first} conflicts with {' together with '.join(others)}.{detail}"
+    detail = f"{' and '.join(needs)}." if needs else brief(proof)
+    is_obvious = len(sides) > 1 and len(set(map(pip_name_of, sides))) == 1
+    message = sentence(sides, origin) + ("" if is_obvious else f"\n{detail}")
     conflict = Narrowed(message, proof=whole.proof, packages=filter(None, dict.fromkeys(names)))
-    conflict.sides, conflict.contested = sides, contested
-    conflict.is_capped = any(CAP.search(need) for need in needs)
+    conflict.sides, conflict.contested, conflict.needs = sides, contested, needs
     return conflict
-
-
-def _fewest(whole: Unsolved, sides: list[str]) -> tuple[list[str], str]:
-    proof, needed = whole.proof, set[str]()
-    while True:
-        cited = [text for text in sides if text in needed or mentions(proof, text)]
-        if cited != sides and (shorter := _proof_against(whole, cited)):
-            sides, proof = cited, shorter
-        if not (doubted := next((text for text in sides if text not in needed), None)):
-            return sides, proof
-        rest = [text for text in sides if text != doubted]
-        if shorter := _proof_against(whole, rest):
-            sides, proof = rest, shorter
-        else:
-            needed.add(doubted)
 
 
 def _contested(whole: Unsolved, sides: list[str], proof: str) -> tuple[str, list[str]]:

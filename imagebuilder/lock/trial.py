@@ -9,6 +9,7 @@ from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.lockfile import Pin, Request
 from imagebuilder.lock.request import request_for
+from imagebuilder.lock.shared import sharing
 from imagebuilder.lock.store import nearest_built_in
 from imagebuilder.lock.wheels import resolver_for
 from imagebuilder.site.mirrors import Site
@@ -50,7 +51,7 @@ def left_free(
 
 
 def _versions(request: Request, site: Site, kept: Sequence[Pin]) -> dict[str, str]:
-    with site_network(site):
+    with site_network(site), sharing():
         plain = resolver_for(request, site)
         keeper = replace(plain, keep=kept)
         resolved = Fitting(HeldBack(request, plain, kept), keeper, keeper).workable()

@@ -16,7 +16,7 @@ from packaging.utils import parse_wheel_filename
 from imagebuilder.errors import Refused
 from imagebuilder.lock import uv
 from imagebuilder.lock.conflict import Conflict
-from imagebuilder.lock.listing import AT_ONCE, Release, listed_files, public_index, releases, size_of
+from imagebuilder.lock.listing import AT_ONCE, Release, listed_releases, public_index, releases, size_of
 from imagebuilder.lock.lockfile import Pin, Request
 from imagebuilder.lock.overrides import overrides_of
 from imagebuilder.lock.private import PrivateIndexes
@@ -132,8 +132,8 @@ class WheelResolver:
         return packages
 
     def releases_of(self, name: str) -> list[Release]:
-        private = self._private
-        return releases(private.files_for(name) or listed_files(self.site, private.source_of(name), name))
+        files = self._private.files_for(name)
+        return releases(files) if files else listed_releases(self.site, self._private.source_of(name), name)
 
     @cached_property
     def _private(self) -> PrivateIndexes:

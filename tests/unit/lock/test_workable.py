@@ -4,48 +4,23 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from imagebuilder.cli.main import main
 from imagebuilder.lock.gaudi import FORK_REQUIREMENTS
 from imagebuilder.lock.lockfile import Lock, Packages, Request, read_lock, write_lock
 from imagebuilder.lock.store import BUILT_IN_LOCKS, why_stale
-from imagebuilder.site.mirrors import Site
-from tests.stand_ins.index import index
-from tests.unit.lock.test_upgrade import pins, upload_wheels, write_channel
+from tests.unit.lock.test_upgrade import pins
 
 NVIDIA = "{cuda: 13.0.2, python: 3.12, torch: 2.14.1}"
+CONDA = ["python 3.12.1 30", "conda 1 30", "micromamba 2.5 30", "uv 1 30"]
 # Name, version, days old and requirements.
 TORCH = ["pip 99 30", "torch 2.13.0 120", "torch 2.14.1 30"]
 SERVER = ["serve 0.1 1200 torch>=2", "serve 0.9 100 torch==2.13.0"]
 
 
-@pytest.fixture
-def lock(tmp_path, monkeypatch):
-    """Locks a stack with these requirements, and gives the exit status, the messages and the pins."""
-    conda = ["python 3.12.1 30", "conda 1 30", "micromamba 2.5 30", "uv 1 30"]
-    monkeypatch.setattr(Site, "conda_channel", write_channel(tmp_path / "channel", conda).base_url)
-    monkeypatch.setattr("imagebuilder.pipeline.locking.nearest_built_in", lambda _: None)
-    monkeypatch.setenv("IMAGEBUILDER_GITHUB_MIRROR", "http://127.0.0.1:1")
-    monkeypatch.chdir(tmp_path)
-    Path("stacks").mkdir()
-
-    def run(pip, releases=(), *flags, cell=NVIDIA):
-        upload_wheels(server, releases)
-        Path("stacks/own.yaml").write_text(f"pip: {pip.split()}\n")
-        Path("matrix.yaml").write_text(f"stacks: {{own: {cell}}}")
-        result = CliRunner().invoke(main, ["lock", "--pip-index", server.url, *flags], catch_exceptions=False)
-        wheels = [pin for path in Path().glob("locks/*") for pin in read_lock(path).packages.wheels]
-        return result.exit_code, result.stderr, {pin.name: pin.version for pin in wheels}
-
-    with index() as server:
-        yield run
-
-
 def test_a_fallback_to_a_release_much_older_than_torch_is_refused(lock):
     status, said, locked = lock("serve", TORCH + SERVER)
     assert (status, locked) == (1, {})
-    assert all(text in said for text in ("fits is 0.1", "depends on torch==2.13.0", "add serve==0.1"))
+    assert all(text in said for text in ("fits is 0.1", "serve 0.9 needs torch==2.13.0", "add serve==0.1"))
 
 
 @pytest.mark.full
@@ -74,7 +49,7 @@ def test_a_recent_fallback_is_taken_and_its_cause_is_named(lock):
     status, said, locked = lock("serve", [*TORCH, "serve 0.8 150 torch", SERVER[1]])
     assert (status, locked["serve"]) == (0, "0.8")
     assert "Held back: serve 0.8 (newest 0.9)" in said
-    assert "depends on torch==2.13.0" in said
+    assert "serve 0.9 needs torch==2.13.0, against torch==2.14.1" in said
 
 
 @pytest.mark.full
@@ -82,7 +57,7 @@ def test_an_old_release_that_another_package_caps_is_no_fallback(lock):
     releases = ["app 1 30 parser<2 lexer==1", "parser 1 2000", "parser 2 30", "lexer 1 2000", "lexer 2 30"]
     status, said, locked = lock("app parser", TORCH + releases)
     assert (status, locked["parser"], locked["lexer"]) == (0, "1", "1")
-    assert "on parser<2" in said
+    assert "app 1 needs parser<2" in said
     assert "lexer" not in said
 
 
