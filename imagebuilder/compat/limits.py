@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from imagebuilder.compat.facts import TABLES, default_gcc
-from imagebuilder.compat.versions import in_range
+from imagebuilder.compat.versions import cuda_of, in_range
 from imagebuilder.spec.cell import Combination
 
 _FIELD_BEHIND = {"gcc": "os", "oldest_gpu": "gpus", "newest_gpu": "gpus"}
@@ -18,6 +18,7 @@ class Limit(NamedTuple):
     why: str = ""
     fix: str = ""
     op: str = ""
+    gpu: str = ""  # applies only to a cell that lists it
     without_nccl: bool = False  # applies only on a base image that has no NCCL
     requirement: str = ""
     cuda: str = ""
@@ -34,13 +35,14 @@ def limits() -> Mapping[str, list[Limit]]:
 
 
 def applying(
-    kind: Literal["conflict", "omission", "pin", "preference", "tolerance"],
+    kind: Literal["conflict", "doubt", "omission", "pin", "preference", "tolerance"],
     versions: Combination,
     os: str | None = None,
 ) -> Iterator[Limit]:
     values = {
         "cuda": versions.cuda,
         "torch": versions.torch,
+        "torch_cuda": versions.torch_build and cuda_of(versions.torch_build),
         "deepspeed": versions.deepspeed,
         "gcc": default_gcc().get(os or ""),
         "oldest_gpu": versions.gpus[0] if versions.gpus else None,

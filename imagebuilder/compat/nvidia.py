@@ -173,6 +173,9 @@ def rules(cell: CheckedCell) -> Findings:
         yield from rule(cell)
     for limit in applying("conflict", cell.versions, cell.build_os):
         yield Problem(limit.why, limit.fix, limit.blamed)
+    for limit in applying("doubt", cell.versions):
+        if limit.gpu in cell.versions.gpus:
+            yield Unknown(limit.why)
     yield from op_rules(cell)
 
 

@@ -27,7 +27,8 @@ _CARDS = {
     "9.0": "H100 H200 H800 H20 GH200",
     "10.0": "B200 B100 GB200",
     "10.3": "B300 GB300",
-    "12.0": "RTX5090 RTX5080 RTX5070 RTX5060 RTX5050 RTXPRO4000 RTXPRO4500 RTXPRO5000 RTXPRO6000",
+    "12.0": "RTX5090 RTX5080 RTX5070 RTX5060 RTX5050 RTX6000D "
+    "RTXPRO2000 RTXPRO3000 RTXPRO4000 RTXPRO4500 RTXPRO5000 RTXPRO6000",
     "12.1": "GB10",
 }
 CAPABILITY_OF = {card.lower(): number for number, cards in _CARDS.items() for card in cards.split()}
@@ -98,7 +99,9 @@ def cards() -> dict[str, list[str]]:
 
 def _types_named(typed: str) -> set[str]:
     """Looks for cards among the words, which may be split ("rtx 4090") or lack their series ("4090")."""
-    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[0-9])(ti|super)\b", "", typed[:200]))
+    plain = re.sub(r"(?<=[0-9])(ti|super)\b|(?<=090)d\b", "", typed[:200])
+    plain = re.sub(r"([0-9]{4})[ _-]?pro\b", r"pro\1", plain)  # as the RTX PRO 6000 is often miscalled
+    words = re.findall(r"[a-z0-9]+", plain)
     runs = {"".join(words[start : start + count]) for start in range(len(words)) for count in (1, 2, 3, 4)}
     names = {name for run in runs for name in (run, run.removeprefix("rtx"))} | {"rtx" + "".join(words)}
     return {name if name in HOST_PLATFORM else CAPABILITY_OF[name] for name in names & CAPABILITY_OF.keys()}
