@@ -9,10 +9,20 @@ from imagebuilder.lock.proof import mentions
 class Conflict(Refused):
     """`message` names the sides, `proof` is the resolver's own text, and `packages` are at its heart."""
 
-    def __init__(self, message: str, fix: str = "", *, proof: str = "", packages: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        message: str,
+        fix: str = "",
+        *,
+        proof: str = "",
+        packages: Iterable[str] = (),
+        sides: Iterable[str] = (),  # the pip requirements, constraints and overrides that take part
+        contested: str = "",  # the package that they disagree on, if there is just one
+        needs: Iterable[str] = (),  # what they demand of it, such as "a 1.0 needs b<2"
+    ) -> None:
         super().__init__(message, fix)
-        self.proof = proof
-        self.packages = tuple(packages)
+        self.proof, self.contested = proof, contested
+        self.packages, self.sides, self.needs = tuple(packages), tuple(sides), tuple(needs)
 
 
 def fewest(sides: list[str], proof: str, proof_against: Callable[[list[str]], str]) -> tuple[list[str], str]:

@@ -1,5 +1,6 @@
 """Resolves a request's wheels until they keep the limits that their metadata leaves out."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,9 +9,13 @@ from imagebuilder.compat.limits import Clash, clashes
 from imagebuilder.errors import Refused
 from imagebuilder.lock.compiling import Resolved
 from imagebuilder.lock.conflict import Conflict
+from imagebuilder.lock.fallback import FarFallbacks
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.request import LOCKING
 from imagebuilder.lock.wheels import WheelResolver
+from imagebuilder.spec.packages import name_of
+
+BUILDS_RUST = re.compile(r"(maturin|setuptools[-_.]rust)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -27,15 +32,17 @@ class Fitting:
     def __post_init__(self) -> None:
         request = self.held.request
         self._own = LOCKING[request.accelerator.name]
+        self._far = FarFallbacks(self.held)
         beside = {f"{name}=={version}": "conda installs it" for name, version in self.from_conda.items()}
         beside |= self._own.caps(request)
-        self.held.why.update(beside)
+        self.held.reasons.why.update(beside)
         self.constraints = [*request.constraints, *beside]
         self.resolved = self._solve([], [])
 
     def workable(self) -> Resolved:
-        """With no clash and no far fallback."""
+        """With no source in Rust, no clash and no far fallback."""
         while True:
+            self._avoid_rust()
             versions = {name: each.pin.version for name, each in self.resolved.found.items()}
             versions |= self.from_conda
             outgrown = [c for c in self._capped if c.old in versions and not c.has_old(versions)]
@@ -43,10 +50,10 @@ class Fitting:
                 continue
             if clash := next((c for c in clashes(versions) if {c.old, c.new} - self.from_conda.keys()), None):
                 self._part(clash, versions)
-            elif not (fallback := self.held.far_fallback(self.resolved)):
+            elif not (fallback := self._far.first(self.resolved)):
                 return self.resolved
             elif not self._fits([fallback.floor]):
-                raise self.held.refusal(fallback, self.resolved)
+                raise self._far.refusal(fallback, self.resolved)
 
     def best(self) -> Resolved:
         """Also with no named package further back than it has to be."""
@@ -54,17 +61,41 @@ class Fitting:
             pass
         return self.resolved
 
+    def _avoid_rust(self) -> None:
+        """An old release often has wheels for older Pythons only, and uv then takes its source."""
+        request = self.held.request
+        if "rust" in map(name_of, request.conda):
+            return
+        while name := next(filter(self._is_built_with_rust, self.resolved.archives), None):
+            release = f"{name} {self.resolved.found[name].pin.version}{self.held.reasons.cited(name)}"
+            self.resolver.wheels_only.add(name)
+            if not self._fits([]):
+                raise Conflict(
+                    f"The packages need {release}, which has no wheel for Python {request.python}.\n"
+                    "Its source is in Rust, and a build has no network to fetch crates.",
+                    f"Give the cell a Python that it has wheels for, or loosen what holds {name} back. "
+                    "If the source includes its crates, add rust to the stack's conda list.",
+                    packages=(name, "python"),
+                )
+
+    def _is_built_with_rust(self, name: str) -> bool:
+        is_open = name not in (*self.resolver.wheels_only, *self.from_conda, *self.resolved.extensions)
+        return is_open and any(map(BUILDS_RUST.match, self.resolved.archives[name].build_requires))
+
     def _part(self, clash: Clash, versions: Mapping[str, str]) -> None:
-        self.held.why[clash.cap] = clash.why
+        self.held.reasons.why[clash.cap] = clash.why
         # Something holds the old one down already, so the new one gives way first.
         if clash.new not in self.from_conda and self._fits([], capping=[clash]):
             return
         if clash.old in self.from_conda or not self._fits([clash.floor]):
-            pair = (f"{name} {versions[name]}{self.held.cited(name)}" for name in (clash.old, clash.new))
+            pair = (
+                f"{name} {versions[name]}{self.held.reasons.cited(name)}" for name in (clash.old, clash.new)
+            )
             raise Conflict(
                 f"The packages need {' with '.join(pair)}, which cannot work: {clash.why}.",
                 f"Loosen the stack so that {clash.cap} or {clash.floor} fits.",
                 packages=(clash.old, clash.new),
+                sides=self.held.reasons.stacks_own(clash.old, clash.new),
             )
 
     def _fits(self, floors: list[str], capping: Sequence[Clash] = (), dropping: Sequence[Clash] = ()) -> bool:

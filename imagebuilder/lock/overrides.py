@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from imagebuilder.compat.packages import applies, parse
+from imagebuilder.compat.asked import applies, parse
 from imagebuilder.lock.lockfile import Request
 from imagebuilder.spec.cell import Combination
 from imagebuilder.spec.packages import pip_name_of

@@ -14,6 +14,7 @@ from imagebuilder.lock.conda import CondaSolver
 from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.lockfile import Lock, Packages, Pin, Request
+from imagebuilder.lock.reasons import Reasons
 from imagebuilder.lock.request import LOCKING
 from imagebuilder.lock.shared import sharing
 from imagebuilder.lock.sides import narrowed
@@ -54,8 +55,9 @@ def resolve_lock(
         keeper = resolver = replace(plain, keep=pins)
         if upgrade_to:
             resolver = WheelUpgrader.like(replace(plain, keep=staying), upgrade_to, pins)
-        held = HeldBack(request, plain, staying, upgrade_to, dict(why), origins)
-        conda = CondaSolver(site, request.cuda, held.origin)
+        reasons = Reasons(request, dict(why), origins)
+        held = HeldBack(reasons, plain, staying, upgrade_to)
+        conda = CondaSolver(site, request.cuda, reasons.origin)
         solve = partial(conda.solve, upgrade_to=upgrade_to, only=only)
 
         def environment(for_compiled: WheelResolver, cutoff: datetime | None) -> tuple[Lock, list[str]]:
@@ -71,7 +73,7 @@ def resolve_lock(
                 lock, notes = _wheels(Fitting(held, for_compiled, resolver, from_conda))
             except Unsolved as whole:
                 step("narrowing down a conflict")
-                raise narrowed(whole, held.origin) from None
+                raise narrowed(whole, reasons.origin) from None
             return replace(lock, packages=replace(lock.packages, python=python)), notes
 
         cutlass = ["cutlass>=3.1"] if "evoformer_attn" in request.ops else []
@@ -117,7 +119,8 @@ def _wheels(fitting: Fitting) -> tuple[Lock, list[str]]:
     archives = {name: archive for name, archive in resolved.archives.items() if name in found}
     exactly = [f"{name}=={each.pin.version}" for name, each in found.items()]
     # As in pip and uv, the stack's constraints do not bind what is only built with.
-    constraints = [text for text in fitting.constraints if text in held.why or text not in held.origins]
+    why, origins = held.reasons.why, held.reasons.origins
+    constraints = [text for text in fitting.constraints if text in why or text not in origins]
     build = fitting.resolver.resolve(resolved.build_requires, constraints=constraints + exactly)
     return Lock(
         held.request,

@@ -1,8 +1,7 @@
 """Narrows a failed resolution down to the few requirements that conflict, by asking uv about fewer."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,24 +13,10 @@ from imagebuilder.lock.wheels import Unsolved
 from imagebuilder.spec.packages import pip_name_of
 
 MOST_GUESSES = 4  # at the package that the sides disagree on
-CAP = re.compile(r"(?:<|==)\S*$")
 SET_BY_THE_CELL = ("torch", "deepspeed")
 
 
-class Narrowed(Conflict):
-    """No side can be left out. `contested` is the package that they disagree on, if there is just one."""
-
-    sides: Sequence[str] = ()
-    contested = ""
-    needs: Sequence[str] = ()  # what the sides demand of it
-
-    @property
-    def is_capped(self) -> bool:
-        """Whether a pin or an upper bound is among the demands, and not only lower bounds."""
-        return any(map(CAP.search, self.needs))
-
-
-def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Narrowed:
+def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Conflict:
     asked = [*whole.options.get("constraints", ()), *whole.requirements, *whole.resolver.overrides]
     # The first go first, so a conflict with torch is not told as one with the torchvision that follows it.
     asked = sorted(dict.fromkeys(asked), key=lambda text: pip_name_of(text) in SET_BY_THE_CELL)
@@ -43,9 +28,10 @@ def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Narrowed:
     detail = f"{' and '.join(needs)}." if needs else brief(proof)
     is_obvious = len(sides) > 1 and len(set(map(pip_name_of, sides))) == 1
     message = sentence(sides, origin) + ("" if is_obvious else f"\n{detail}")
-    conflict = Narrowed(message, proof=whole.proof, packages=filter(None, dict.fromkeys(names)))
-    conflict.sides, conflict.contested, conflict.needs = sides, contested, needs
-    return conflict
+    packages = filter(None, dict.fromkeys(names))
+    return Conflict(
+        message, proof=whole.proof, packages=packages, sides=sides, contested=contested, needs=needs
+    )
 
 
 def _contested(whole: Unsolved, sides: list[str], proof: str) -> tuple[str, list[str]]:

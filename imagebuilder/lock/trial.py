@@ -8,6 +8,7 @@ from imagebuilder.errors import Refused
 from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.lockfile import Pin, Request
+from imagebuilder.lock.reasons import Reasons
 from imagebuilder.lock.request import request_for
 from imagebuilder.lock.shared import sharing
 from imagebuilder.lock.store import nearest_built_in
@@ -54,5 +55,5 @@ def _versions(request: Request, site: Site, kept: Sequence[Pin]) -> dict[str, st
     with site_network(site), sharing():
         plain = resolver_for(request, site)
         keeper = replace(plain, keep=kept)
-        resolved = Fitting(HeldBack(request, plain, kept), keeper, keeper).workable()
+        resolved = Fitting(HeldBack(Reasons(request), plain, kept), keeper, keeper).workable()
     return {name: each.pin.version for name, each in resolved.found.items()}

@@ -8,13 +8,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
-
-from packaging.tags import compatible_tags, cpython_tags
-from packaging.utils import parse_wheel_filename
 
 from imagebuilder.errors import Refused
 from imagebuilder.lock import uv
+from imagebuilder.lock.choosing import best_file
 from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.listing import AT_ONCE, Release, listed_releases, public_index, releases, size_of
 from imagebuilder.lock.lockfile import Pin, Request
@@ -22,7 +19,6 @@ from imagebuilder.lock.overrides import overrides_of
 from imagebuilder.lock.private import PrivateIndexes
 from imagebuilder.site.mirrors import Login, Site, without_login
 from imagebuilder.spec.packages import pip_name_of
-from imagebuilder.spec.platforms import IMAGE_PLATFORM
 from imagebuilder.spec.sources import PYPI, Source
 lazy from imagebuilder.lock.archives import read_archive
 
@@ -59,7 +55,9 @@ class WheelResolver:
     keep: Sequence[Pin] = ()  # these stay as they are wherever the requirements allow
     impatient: bool = False
     overrides: Sequence[str] = ()
-    # What the archives of sources that build with torch say they require. Copies of a resolver share it.
+    # Copies of a resolver share these two: the packages whose source cannot be built, and what the archives
+    # of sources that build with torch say they require.
+    wheels_only: set[str] = field(default_factory=set, compare=False)
     read: dict[Pin, Sequence[str]] = field(default_factory=dict, compare=False)
 
     def resolve(self, requirements: Iterable[str], **options: Any) -> dict[str, Found]:
@@ -119,6 +117,7 @@ class WheelResolver:
             ],
         }
         flags = [f"--no-binary={name}" for name in from_source] + ([] if dependencies else ["--no-deps"])
+        flags += [f"--only-binary={name}" for name in self.wheels_only - set(from_source)]
         flags += [f"--exclude-newer={before.isoformat()}"] if before else []
         flags += [
             f"--exclude-newer-package={name}={cutoff.isoformat() if cutoff else 'false'}"
@@ -176,33 +175,8 @@ class WheelResolver:
             raise uv.failure(said.replace(private, "a private index") if private else said, self.site)
         return packages
 
-    @cached_property
-    def _tag_ranks(self) -> dict[Any, int]:
-        # Wheels for old systems come first, so that one lock serves every OS wherever it can.
-        minors = [*range(28, 4, -1), *range(29, uv.NEWEST_GLIBC + 1)]
-        systems = [f"manylinux_2_{minor}" for minor in minors]
-        systems += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
-        platforms = [f"{system}_{IMAGE_PLATFORM.machine}" for system in systems]
-        version = tuple(map(int, self.python.split(".")[:2]))
-        name = f"cp{version[0]}{version[1]}"
-        tags = [*cpython_tags(version, [name], platforms), *compatible_tags(version, name, platforms)]
-        return {tag: rank for rank, tag in reversed(list(enumerate(tags)))}
-
     def _choose(self, package: dict[str, Any], from_source: bool) -> Found:
-        kept = {pin.sha256 for pin in self.keep}
-        ranked = []
-        for wheel in [] if from_source else package.get("wheels", []):
-            if tags := parse_wheel_filename(_file_name(wheel))[3] & self._tag_ranks.keys():
-                rank = wheel["hashes"].get("sha256") not in kept, min(self._tag_ranks[tag] for tag in tags)
-                ranked.append((rank, wheel))
-        file = min(ranked, key=lambda each: each[0])[1] if ranked else package["sdist"]
-        if "sha256" not in file.get("hashes", {}):
-            raise Refused(
-                f"The index gives no SHA-256 for {_file_name(file)}, so it cannot be locked.",
-                "Use an index that publishes hashes.",
-            )
-        name = _file_name(file)
-        build = name.split("-", 2)[2] if ranked else "zip" if name.endswith(".zip") else "tar.gz"
+        file, build = best_file(package, self.python, from_source, {pin.sha256 for pin in self.keep})
         source = self._private.source_of(package["name"])
         sha256, url = file["hashes"]["sha256"], without_login(file["url"])
         pin = Pin(package["name"], package["version"], build, sha256, source.alias, file.get("size", 0))
@@ -219,7 +193,3 @@ def _with_size(found: Found) -> Found:
     if not pin.size and pin.sha256 not in _sizes:
         _sizes[pin.sha256] = size_of(found.source, found.url, found.login)
     return replace(found, pin=replace(pin, size=pin.size or _sizes[pin.sha256]))
-
-
-def _file_name(file: dict[str, Any]) -> str:
-    return unquote(file.get("name") or file["url"].rpartition("/")[2])

@@ -1,5 +1,6 @@
 """Gives a conflict its next step: changes to the stack that are shown to resolve, and the proof's log."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,12 +9,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from imagebuilder.compat.asked import parse
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.compat.packages import parse
 from imagebuilder.errors import Refused
 from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.private import SET_BY_THE_MATRIX
-from imagebuilder.lock.sides import Narrowed
 from imagebuilder.lock.trial import trial
 from imagebuilder.pipeline.records import new_log
 from imagebuilder.site.mirrors import Site
@@ -23,12 +23,12 @@ from imagebuilder.spec.sources import TORCH_FAMILY
 
 # Binaries are compiled against one torch, so a pin on these is seldom too tight.
 NEVER_SUGGESTED = (*TORCH_FAMILY, "triton")
+CAPPED = re.compile(r"(?:<|==)\S*$")  # a lower bound is there because something would be missing
 
 
 def with_next_step(conflict: Conflict, cell: CheckedCell, site: Site) -> Conflict:
-    lines = [conflict.fix]
-    if isinstance(conflict, Narrowed):
-        lines = list(_shown_to_resolve(conflict, cell, site)) or [_general(conflict, cell)]
+    shown = list(_shown_to_resolve(conflict, cell, site))
+    lines = [*shown, conflict.fix] if conflict.fix else shown or [_general(conflict, cell)]
     if conflict.proof:
         log = new_log(f"lock-{cell.id}")
         log.write_text(f"{conflict.message}\n\n{conflict.proof}\n", encoding="utf-8")
@@ -36,7 +36,7 @@ def with_next_step(conflict: Conflict, cell: CheckedCell, site: Site) -> Conflic
     return Conflict(conflict.message, "\n".join(lines), proof=conflict.proof, packages=conflict.packages)
 
 
-def _shown_to_resolve(conflict: Narrowed, cell: CheckedCell, site: Site) -> Iterator[str]:
+def _shown_to_resolve(conflict: Conflict, cell: CheckedCell, site: Site) -> Iterator[str]:
     stack, name = cell.stack, conflict.contested
 
     def taken(changed: Stack, package: str) -> str:
@@ -65,7 +65,7 @@ def _shown_to_resolve(conflict: Narrowed, cell: CheckedCell, site: Site) -> Iter
     demanding = [side for side in conflict.sides if pip_name_of(side) != name]
     if (
         demanding
-        and conflict.is_capped
+        and any(map(CAPPED.search, conflict.needs))
         and name not in (*NEVER_SUGGESTED, *map(pip_name_of, stack.overrides))
     ):
         wanted_too = (str(parse(side).specifier) for side in conflict.sides if side not in demanding)
@@ -81,7 +81,7 @@ def _in_yaml(requirement: object) -> str:
     return repr(text) if set(text) & set(",[;") else text
 
 
-def _general(conflict: Narrowed, cell: CheckedCell) -> str:
+def _general(conflict: Conflict, cell: CheckedCell) -> str:
     if len(conflict.sides) == 1:
         return "Correct that requirement, or take it out."
     if all(side in cell.stack.origins for side in conflict.sides):

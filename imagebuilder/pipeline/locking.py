@@ -78,7 +78,8 @@ def ensure_lock(
     cutoff = datetime.now(UTC) - SETTLING_TIME if upgrade or only else None
     start = previous or (None if upgrade else nearest_built_in(cell))
     why = why_pinned(cell) | accelerator.caps(request)
-    why[f"torchvision=={cell.derived.torchvision}"] = f"it goes with the cell's torch {cell.versions.torch}"
+    if torchvision := cell.derived.torchvision:
+        why[f"torchvision=={torchvision}"] = f"it goes with the cell's torch {cell.versions.torch}"
     with sharing():
         try:
             lock = resolve_lock(

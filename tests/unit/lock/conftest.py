@@ -29,4 +29,5 @@ def lock(tmp_path, monkeypatch):
         return result.exit_code, result.stderr, {pin.name: pin.version for pin in wheels}
 
     with index() as server:
+        run.index = server
         yield run

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.lock.proof import claims
-from tests.unit.lock.test_upgrade import write_channel
+from tests.stand_ins.index import metadata, sdist
+from tests.unit.lock.test_upgrade import NOW, upload, write_channel
 from tests.unit.lock.test_workable import CONDA, TORCH
 
 SHARED = ["core 1 30", "core 2 30", "old 1 30 core<2", "new 1 30 core>=2", "bystander 1 30 core"]
@@ -86,3 +87,15 @@ def test_a_conda_conflict_names_its_sides(lock, tmp_path):
 )
 def test_claims_are_read_from_a_proof(proof, expected):
     assert list(claims(proof)) == expected
+
+
+@pytest.mark.full
+def test_a_source_in_rust_gives_way_to_a_wheel_or_is_refused(lock):
+    files = {
+        "PKG-INFO": metadata("tokens", "2", []).replace("2.1", "2.2"),
+        "pyproject.toml": '[build-system]\nrequires = ["maturin>=1"]',
+    }
+    upload(lock.index, sdist("tokens", "2", files), NOW)
+    status, said, _ = lock("tokens>1", [*TORCH, "tokens 1 30", "maturin 1 30"])
+    assert (status, "tokens 2 (stacks/own.yaml:1), which has no wheel for Python 3.12" in said) == (1, True)
+    assert lock("tokens")[2]["tokens"] == "1"
