@@ -35,6 +35,7 @@ class Manifest:
     omitted_ops: dict[str, str] = field(default_factory=dict)  # op -> why
     extensions: list[str] = field(default_factory=list)  # distribution names
     wheels: dict[str, str] = field(default_factory=dict)  # canonical name -> locked version
+    overridden: list[str] = field(default_factory=list)  # packages on which the stack lifts others' pins
     conda: dict[str, dict[str, str]] = field(default_factory=dict)  # prefix -> name -> "version=build"
     checks: list[dict[str, Any]] = field(default_factory=list)  # the stack's own: name, run, timeout
     format: int = FORMAT

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from imagebuilder.inimage.checks.outcome import Failed, capture, fail_on, key_lines, output_of
 from imagebuilder.inimage.manifest import Manifest
-from imagebuilder.inimage.packages import canonical, drift, installed_wheels, wheel_versions
+from imagebuilder.inimage.packages import canonical, drift, installed_wheels, same_version, wheel_versions
 
 PIP_COMPLAINT = re.compile(r"(\S+) \S+ (?:requires |has requirement |is not supported)(?:.*you have (\S+))?")
+WRONG_VERSION = re.compile(r"\S+ \S+ has requirement .*, but you have (\S+) (\S+)\.$")
+MISSING = re.compile(r"\S+ \S+ requires (\S+), which is not installed\.$")
 
 
 def versions_match(manifest: Manifest) -> str:
@@ -39,8 +41,14 @@ def pip_check_passes(manifest: Manifest) -> str:
     complaints = [match for line in done.stdout.splitlines() if (match := PIP_COMPLAINT.match(line))]
     if not complaints:
         raise Failed(f"pip check did not run\n{key_lines(done.stdout)}")
-    fail_on([match.string for match in complaints if any(_is_ours(n, manifest) for n in match.groups(""))])
-    return f"no broken requirements, apart from {len(complaints)} among the vendor's own packages"
+    unexplained = [match for match in complaints if not _is_overridden(match.string, manifest)]
+    fail_on([match.string for match in unexplained if any(_is_ours(n, manifest) for n in match.groups(""))])
+    counts = {
+        "that the stack's overrides explain": len(complaints) - len(unexplained),
+        "among the vendor's own packages": len(unexplained),
+    }
+    exceptions = " and ".join(f"{count} {why}" for why, count in counts.items() if count)
+    return f"no broken requirements, apart from {exceptions}"
 
 
 def nothing_is_installed_twice(manifest: Manifest) -> str:
@@ -66,6 +74,17 @@ def conda_works(manifest: Manifest) -> str:
         raise Failed(f"conda activate does not work in bash\n{key_lines(activated.stdout)}")
     channels = json.loads(output_of("conda", "config", "--show", "channels", "--json"))["channels"]
     return f"conda created and activated an environment; its channels are {', '.join(channels) or 'unset'}"
+
+
+def _is_overridden(complaint: str, manifest: Manifest) -> bool:
+    """An override explains only what the lock has: that version, or the package's absence."""
+    if missing := MISSING.match(complaint):
+        name = canonical(missing[1])
+        return name in manifest.overridden and name not in manifest.wheels
+    if wrong := WRONG_VERSION.match(complaint):
+        name = canonical(wrong[1])
+        return name in manifest.overridden and same_version(wrong[2], manifest.wheels.get(name, wrong[2]))
+    return False
 
 
 def _is_ours(package: str, manifest: Manifest) -> bool:
