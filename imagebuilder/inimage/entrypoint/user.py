@@ -28,11 +28,15 @@ def user_name() -> str:
 
 
 def user_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """What to add to an environment so that its programs find a user and can write their caches."""
+    """What to add to an environment so that its programs find a user, a home and what pip puts there."""
     home = writable_home(environment.get("HOME", ""))
     added = {"HOME": home} | {name: user_name() for name in ("USER", "LOGNAME") if not environment.get(name)}
     if "HABANA_LOGS" in environment and not _can_write_in(environment["HABANA_LOGS"]):
         added["HABANA_LOGS"] = f"{home}/.habana_logs"
+    # Last, and only with the packages that they start: the home may be the host's, with a Python of its own.
+    scripts, path = f"{environment.get('PYTHONUSERBASE') or f'{home}/.local'}/bin", environment.get("PATH")
+    if path and scripts not in path.split(":") and not environment.get("PYTHONNOUSERSITE"):
+        added["PATH"] = f"{path}:{scripts}"
     if not known_name():
         added |= passwd_variables(home, environment.get("LD_PRELOAD", ""))
     return added

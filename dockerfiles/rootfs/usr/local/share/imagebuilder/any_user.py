@@ -4,6 +4,7 @@ torch._dynamo needs the name, and Triton, DeepSpeed and Hugging Face keep caches
 """
 
 import os
+import site
 import sys
 from contextlib import suppress
 
@@ -13,7 +14,15 @@ try:
     from imagebuilder.inimage.entrypoint.user import user_variables
 
     with suppress(CannotStart, OSError):  # Python has to start even where nothing is writable
+        given = os.environ.get("HOME")
         os.environ.update(user_variables(os.environ))
+        if os.environ["HOME"] != given:  # Python has already looked there for the user's own packages
+            site.USER_BASE = site.USER_SITE = None
+            before = sys.path[:]
+            site.addusersitepackages(None)
+            added = sys.path[len(before) :]
+            images = next((place for place, path in enumerate(before) if path.endswith("-packages")), 1)
+            sys.path[:] = [*before[:images], *added, *before[images:]]
 finally:
     # The program may have an imagebuilder of its own to import.
     del sys.path[0]
