@@ -37,7 +37,8 @@ lazy from imagebuilder.site.settings import load_settings
     default="auto",
     help="auto: the image's kind, if the engine has it.",
 )
-@click.option("--root", "as_root", is_flag=True, help="Run as the image's own user, to use apt or conda.")
+@click.option("--root", "as_root", is_flag=True, help="Run as root, to use apt or conda.")
+@click.option("--image-user", "as_images_user", is_flag=True, help="Run as the stack's `user`.")
 @click.option("--print", "only_print", is_flag=True, help="Show the command and do not run it.")
 @engine_option
 def run_command(mounts: tuple[str, ...], only_print: bool, engine_name: str | None, **options: Any) -> None:

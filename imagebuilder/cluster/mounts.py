@@ -11,8 +11,8 @@ from pathlib import Path
 
 from imagebuilder.errors import BadInput
 from imagebuilder.inimage.entrypoint.settings import KEYS
+from imagebuilder.inimage.entrypoint.settings import WORKSPACE as WORKSPACE
 
-WORKSPACE = "/workspace"
 # The last ":/" divides, so a source may have colons in its name.
 MOUNT = re.compile(r"(?P<source>.+):(?P<target>/[^:]*)(?::(?P<mode>ro|rw))?", re.DOTALL)
 
@@ -46,9 +46,11 @@ def parse_mount(text: str, *, here: bool = True) -> Mount:
     return Mount(source, posixpath.normpath(parts["target"]), parts["mode"] == "ro")
 
 
-def with_workspace_and_keys(mounts: Sequence[Mount], keys: Path | None) -> list[Mount]:
-    is_replaced = any(mount.target == WORKSPACE for mount in mounts)
-    workspace = [] if is_replaced else [Mount(Path.cwd(), WORKSPACE)]
+def with_workspace_and_keys(
+    mounts: Sequence[Mount], keys: Path | None, place: str = WORKSPACE
+) -> list[Mount]:
+    is_replaced = any(mount.target == place for mount in mounts)
+    workspace = [] if is_replaced else [Mount(Path.cwd(), place)]
     return [*workspace, *mounts, *([Mount(keys, str(KEYS), read_only=True)] if keys else [])]
 
 

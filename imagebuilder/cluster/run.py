@@ -8,8 +8,9 @@ from pathlib import Path
 from imagebuilder.cluster.flags import caller_flags, find_devices
 from imagebuilder.cluster.mounts import WORKSPACE, Mount, require_distinct_targets, with_workspace_and_keys
 from imagebuilder.engine.client import Engine
+from imagebuilder.engine.values import Image
 from imagebuilder.errors import BadInput, Failure, NotReady, Refused
-from imagebuilder.inimage.entrypoint.settings import PORT_VARIABLE
+from imagebuilder.inimage.entrypoint.settings import PORT_VARIABLE, WORKDIR_VARIABLE
 from imagebuilder.keys import require_keys
 lazy from imagebuilder.inimage.entrypoint.server import START_SECONDS
 
@@ -28,8 +29,11 @@ class RunRequest:
     detach: bool = False
     terminal: bool = False
     as_root: bool = False
+    as_images_user: bool = False
 
     def __post_init__(self) -> None:
+        if self.as_root and self.as_images_user:
+            raise BadInput("--root and --image-user name two users.", "Give one of them.")
         if self.keys:
             require_keys(self.keys)
         if nameless := [entry for entry in self.env if not entry.partition("=")[0]]:
@@ -38,8 +42,8 @@ class RunRequest:
             )
         require_distinct_targets(self.all_mounts())
 
-    def all_mounts(self) -> list[Mount]:
-        return with_workspace_and_keys(self.mounts, self.keys)
+    def all_mounts(self, place: str = WORKSPACE) -> list[Mount]:
+        return with_workspace_and_keys(self.mounts, self.keys, place)
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,15 @@ class RunCommand:
 
 
 def run_command(engine: Engine, request: RunRequest) -> RunCommand:
-    """Mounts the current folder at /workspace and works there, as the caller. Never pulls."""
-    flags = [*(mount.flag for mount in request.all_mounts()), f"--workdir={WORKSPACE}"]
+    """Mounts the current folder and works in the image's workdir, as the caller. Never pulls."""
+    image = engine.image(request.image)
+    workdir = image.env.get(WORKDIR_VARIABLE, WORKSPACE) if image else WORKSPACE
+    is_mounted = any(mount.target == workdir for mount in request.mounts)
+    is_filled = image and workdir != WORKSPACE and not is_mounted and _holds_files(engine, image, workdir)
+    mounts = request.all_mounts(WORKSPACE if is_filled else workdir)
+    flags = [*(mount.flag for mount in mounts), f"--workdir={workdir}"]
     port = [f"{PORT_VARIABLE}={request.ssh_port}"] if request.ssh_port else []
     flags += [f"--env={entry}" for entry in (*request.env, *port)]
-    image = engine.image(request.image)
     devices = find_devices(engine, image, request.accelerator)
     shares_host = devices.accelerator and devices.accelerator.shares_host
     needs_host = request.keys or shares_host or not engine.has_default_bridge()  # ranks talk on random ports
@@ -66,12 +74,36 @@ def run_command(engine: Engine, request: RunRequest) -> RunCommand:
         mode, command = ["--detach"], request.command or ["sleep", "infinity"]
     else:
         mode, command = ["--rm", "--interactive", *(["--tty"] if request.terminal else [])], request.command
-    user = [] if request.as_root else caller_flags(engine)
-    untried = () if image else (f"{request.image} is not on this machine, so no flag was tried with it.",)
+    notes = [] if image else [f"{request.image} is not on this machine, so no flag was tried with it."]
+    if is_filled:
+        notes.append(
+            f"Starting in {workdir}, among the image's own files. Write what should outlast the container "
+            f"to {WORKSPACE}, which is the current folder."
+        )
+    user = _user_flags(engine, image, request)
     return RunCommand(
         [engine.program, "run", *mode, *user, *devices.flags, *flags, "--", request.image, *command],
-        devices.notes + untried,
+        (*devices.notes, *notes),
     )
+
+
+def _user_flags(engine: Engine, image: Image | None, request: RunRequest) -> list[str]:
+    if request.as_images_user:
+        return []
+    as_root = [] if image and image.user in ("", "root") else ["--user=0:0"]
+    return as_root if request.as_root else caller_flags(engine) or as_root
+
+
+def _holds_files(engine: Engine, image: Image, folder: str) -> bool:
+    """Which a mount would hide. Those of a new home all start with a dot."""
+    flags = (
+        "--rm",
+        "--network=none",
+        "--user=0",
+        "--entrypoint=/bin/ls",
+        "--env=NVIDIA_VISIBLE_DEVICES=void",
+    )
+    return bool(engine.attempt("run", *flags, image.id, folder).stdout)
 
 
 def start_in_background(engine: Engine, arguments: Sequence[str]) -> str:

@@ -4,9 +4,9 @@ import re
 
 from imagebuilder.engine.client import OWNER_LABEL, Engine
 from imagebuilder.inimage.manifest import LABEL_PREFIX
+from imagebuilder.spec.image_keys import OCI_PREFIX
 from imagebuilder.temporary import is_abandoned
 
-OCI_LABEL = "org.opencontainers.image."
 OUR_ENDING = re.compile(r'.*CMD \["bash"\].*\n.*ENTRYPOINT \["/usr/local/bin/ml-entrypoint"\]')
 
 
@@ -28,7 +28,7 @@ def built_images(engine: Engine) -> list[str]:
         images = api.images(filters={"label": f"{LABEL_PREFIX}id"})
     names = set()
     for image in images:
-        title, version = (image["Labels"].get(OCI_LABEL + key) for key in ("title", "version"))
+        title, version = (image["Labels"].get(OCI_PREFIX + key) for key in ("title", "version"))
         names |= {name for name in image["RepoTags"] or () if name.endswith(f"/{title}:{version}")}
     return sorted(names)
 

@@ -14,6 +14,7 @@ from imagebuilder.pipeline.locking import ensure_lock
 from imagebuilder.render.base import Base
 from imagebuilder.render.dockerfile import Rendered, render
 from imagebuilder.render.stack_files import notes_on_files
+from imagebuilder.render.variables import require_known_variables
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import Settings
 
@@ -33,6 +34,7 @@ class Options:
     cache_from: tuple[str, ...] = ()
     cache_to: str | None = None
     week: str = ""
+    debug: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ def prepare_cell(cell: CheckedCell, settings: Settings, options: Options, progre
     engine, site = open_engine(settings), Site(settings)
     engine.require_builder(settings.builder)
     base, base_name = real_base(engine, cell, settings, progress.say, pull=options.pull)
+    require_known_variables(cell, base)
     if settings.builder:
         base_name = name_for_builder(engine, base, base_name)
     for note in notes_on_files(cell.stack.files):

@@ -19,6 +19,7 @@ from imagebuilder.pipeline.base import local_name, planned_base
 from imagebuilder.pipeline.locking import ensure_lock
 from imagebuilder.render.dockerfile import render
 from imagebuilder.render.stack_files import notes_on_files
+from imagebuilder.render.variables import require_known_variables
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import Settings
 
@@ -46,6 +47,8 @@ def render_cells(
     for files in dict.fromkeys(cell.stack.files for cell in cells):
         for note in notes_on_files(files):
             say(note)
+    for cell in cells:
+        require_known_variables(cell, planned_base(cell, site.settings))
     locks = [ensure_lock(cell, site, say, locked=locked).lock for cell in cells]
     write = partial(_write_context, open_engine(site.settings).program, site.settings)
     if not subfolders:

@@ -15,6 +15,7 @@ class Base:
     kind: BaseKind
     digest: str = ""  # known only once the engine has the image
     is_custom: bool = False  # the stack's own `base_image`
+    variables: frozenset[str] | None = None  # those that it sets; known only once the engine has the image
 
     def toolkit(self, lock: Lock) -> tuple[Pin, ...]:
         return lock.packages.toolkit if self.kind.needs_toolkit else ()

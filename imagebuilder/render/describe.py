@@ -13,6 +13,7 @@ from imagebuilder.paths import BUILT_IN
 from imagebuilder.render.base import Base
 from imagebuilder.render.compiled import architectures
 from imagebuilder.render.layers import heavy_group
+from imagebuilder.spec.image_keys import OCI_PREFIX
 from imagebuilder.spec.packages import name_of, pip_name_of
 
 
@@ -45,6 +46,7 @@ def manifest_for(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan) -> Mani
         omitted_ops=dict(ops.omitted),
         extensions=extensions_of(lock),
         wheels={pin.name: pin.version for pin in packages.wheels},
+        overridden=sorted(set(map(pip_name_of, lock.request.overrides))),
         conda={prefix: _builds(pins) for prefix, pins in prefixes.items() if pins},
         checks=[asdict(check) for check in cell.stack.checks],
     )
@@ -53,7 +55,8 @@ def manifest_for(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan) -> Mani
 def named_packages(cell: CheckedCell, lock: Lock) -> str:
     """What the stack asked for, as against what came along with it: the `imports` check imports each."""
     wanted = map(pip_name_of, (*lock.request.pip, *lock.request.extensions))
-    names = {"pip": sorted(set(wanted)), "conda": sorted(set(map(name_of, cell.stack.conda)))}
+    removed = set(map(pip_name_of, lock.request.overrides)) - {pin.name for pin in lock.packages.wheels}
+    names = {"pip": sorted(set(wanted) - removed), "conda": sorted(set(map(name_of, cell.stack.conda)))}
     return json.dumps(names, indent=1) + "\n"
 
 
@@ -67,9 +70,9 @@ def labels_for(
         "base.name": manifest.base_image,
         "base.digest": manifest.base_digest,
     }
-    labels = {f"org.opencontainers.image.{key}": text for key, text in standard.items()} | manifest.labels()
+    labels = {OCI_PREFIX + key: text for key, text in standard.items()} | manifest.labels()
     labels |= {LABEL_PREFIX + "layers": ",".join(layers), LABEL_PREFIX + "week": week}
-    return {key: text for key, text in labels.items() if text}
+    return {key: text for key, text in labels.items() if text} | dict(cell.stack.labels)
 
 
 def environment_for(cell: CheckedCell, base: Base) -> dict[str, str]:
@@ -78,18 +81,11 @@ def environment_for(cell: CheckedCell, base: Base) -> dict[str, str]:
     environment |= cell.versions.accelerator.environment
     if cell.versions.gpus:
         environment["TORCH_CUDA_ARCH_LIST"] = architectures(cell)
+    if not cell.versions.accelerator.vendor_supplies_torch:
+        environment["CONDA_DEFAULT_ENV"] = "/opt/env"  # where `conda install` goes
     environment |= base.kind.environment
     if cell.derived.skip_deepspeed_cuda_check:
         environment["DS_SKIP_CUDA_CHECK"] = "1"
-    return environment
-
-
-def stack_environment(cell: CheckedCell) -> dict[str, str]:
-    """A stack's own library path replaces the image's, and must not hide the driver."""
-    environment, drivers = dict(cell.stack.env), cell.versions.accelerator.driver_folders
-    if "LD_LIBRARY_PATH" in environment and drivers:
-        folders = [*environment["LD_LIBRARY_PATH"].split(":"), *drivers]
-        environment["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
     return environment
 
 

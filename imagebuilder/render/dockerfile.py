@@ -37,10 +37,11 @@ def render(cell: CheckedCell, lock: Lock, base: Base, week: str = "") -> Rendere
     plan = plan_stages(cell, lock, base, ops, week)
     manifest, name = manifest_for(cell, lock, base, ops), image_name(cell, lock, base)
     files = {**_fixed_files(), **plan.files, "about/named-packages.json": named_packages(cell, lock)}
+    user = [Setting("USER", (cell.stack.user,))] if cell.stack.user else []
 
     def described(manifest: Manifest) -> Rendered:
         labels = labels_for(cell, manifest, name, plan.layers(plan.image.name), week)
-        instructions = (*plan.image.instructions, Setting("LABEL", assignments(labels)), *START)
+        instructions = (*plan.image.instructions, Setting("LABEL", assignments(labels)), *user, *START)
         whole = plan.with_stages(replace(plan.image, instructions=instructions))
         whole = replace(whole, files={**files, "about/image.json": manifest.to_json()})
         return Rendered(whole, Context({**whole.files, "Dockerfile": dockerfile(whole)}), manifest, name)

@@ -19,7 +19,10 @@ def step_files(stack: Stack) -> dict[str, str]:
 
 
 def copied_files(stack: Stack) -> dict[str, str | Entry]:
-    """`COPY` would expand variables in a destination and reset the modes of folders such as /root."""
+    """`COPY` would expand variables in a destination and reset the modes of folders such as /root.
+
+    The script has one line for each entry, by which a failure is traced to it.
+    """
     files: dict[str, str | Entry] = {}
     script = []
     for number, file in enumerate(stack.files, 1):
@@ -27,10 +30,10 @@ def copied_files(stack: Stack) -> dict[str, str | Entry]:
         files |= {f"{name}/{path}".rstrip("/"): entry for path, entry in _contents(file).entries.items()}
         if file.source.is_dir():
             files[name] = Entry("folder", str(file.source))
-            script.append(f"mkdir -p {destination}\n{_COPY} /run/files/{number}/. {destination}/")
+            script.append(f"mkdir -p {destination}; {_COPY} /run/files/{number}/. {destination}/")
         else:
             parent = shlex.quote(str(PurePosixPath(file.destination).parent))
-            script.append(f"mkdir -p {parent}\n{_COPY} -T /run/files/{number} {destination}")
+            script.append(f"mkdir -p {parent}; {_COPY} -T /run/files/{number} {destination}")
     return files | {"stack/files/copy.sh": "\n".join(script) + "\n"} if script else {}
 
 

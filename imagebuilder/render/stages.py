@@ -1,26 +1,26 @@
 """The stages of a cell's build, from its base to the image."""
 
 import shlex
-from collections.abc import Iterable
 
 from imagebuilder.compat.checked import CheckedCell, OpPlan
 from imagebuilder.lock.lockfile import Lock
 from imagebuilder.render import cuda, gaudi
 from imagebuilder.render.base import Base
-from imagebuilder.render.describe import environment_for, stack_environment
+from imagebuilder.render.describe import environment_for
 from imagebuilder.render.installing import (
     LINK_CUDA,
     ONLINE,
     Parts,
     assignments,
-    environment,
     link,
     listed,
     quoted,
     script,
 )
+from imagebuilder.render.own_steps import own_instructions
 from imagebuilder.render.plan import BuildPlan, Copy, Mount, Run, Setting, Stage
 from imagebuilder.render.stack_files import copied_files, step_files
+from imagebuilder.render.variables import stack_variables
 from imagebuilder.spec.accelerators import GAUDI, NVIDIA
 
 ADD_PACKAGES = {NVIDIA: cuda.add_packages, GAUDI: gaudi.add_packages}
@@ -39,9 +39,8 @@ def plan_stages(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan, week: st
     parts = Parts([Stage("base", "${BASE_IMAGE}", "The image to start from", as_root), _os(cell, week)])
     _add_tools(parts, lock)
     ADD_PACKAGES[cell.versions.accelerator](parts, cell, lock, base, ops)
-    steps = step_files(cell.stack)
-    stages = [*parts.stages, _about(parts), _foundation(parts, cell, base), _image(parts, cell, steps)]
-    files = {**parts.files, **steps, **copied_files(cell.stack)}
+    stages = [*parts.stages, _about(parts), _foundation(parts, cell, base), _image(parts, cell, base)]
+    files = {**parts.files, **step_files(cell.stack), **copied_files(cell.stack)}
     return BuildPlan(cell.id, base.reference, {stage.name: stage for stage in stages}, files)
 
 
@@ -65,8 +64,9 @@ def _add_tools(parts: Parts, lock: Lock) -> None:
         Run(("with-site install-apt bzip2 ca-certificates curl jq libarchive-tools",), (), ON_A_BARE_OS),
         Run(("with-site install-conda /pins /opt/tools",), (pins,), ONLINE),
     )
-    about = "Installers, which stay out of the image"
+    about = "Installers, of which only uv reaches the image"
     parts.stages.append(Stage("tools", "base", about, instructions, listed(lock.packages.tools)))
+    parts.stages.append(Stage("uv", "tools", "uv", (Run(("/run/uv-layer",), (script("uv-layer"),)),)))
 
 
 def _about(parts: Parts) -> Stage:
@@ -88,6 +88,7 @@ def _about(parts: Parts) -> Stage:
 def _foundation(parts: Parts, cell: CheckedCell, base: Base) -> Stage:
     accelerator = cell.versions.accelerator
     path = ":".join(("/opt/env/bin", "/opt/conda/condabin", *accelerator.program_folders, "$PATH"))
+    path += ":/opt/conda/bin" * accelerator.vendor_supplies_torch  # where `conda install` then goes
     drivers = Setting(
         "ENV",
         ("LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}" + ":".join(accelerator.driver_folders),),
@@ -98,6 +99,7 @@ def _foundation(parts: Parts, cell: CheckedCell, base: Base) -> Stage:
     finish = (*(f"/run/finish/{each} &&" for each in scripts), "/run/finish/finish-image")
     instructions = (
         *parts.foundation,
+        link("uv"),
         Setting("ENV", (*assignments(environment_for(cell, base)), f"PATH={path}")),
         *([drivers] if accelerator.driver_folders else []),
         Copy(("rootfs/",), "/", link=True, layer="configuration"),
@@ -107,13 +109,7 @@ def _foundation(parts: Parts, cell: CheckedCell, base: Base) -> Stage:
     return Stage(FOUNDATION, "base", "What rarely changes; it is exported while compilers run", instructions)
 
 
-def _image(parts: Parts, cell: CheckedCell, steps: Iterable[str]) -> Stage:
-    """Unless the stack has files or steps, nothing runs above a wheel, so replacing one is quick."""
-    copy = Run(("/bin/bash -eu /run/files/copy.sh",), (Mount("/run/files", "stack/files"),), layer="files")
-    command = ("/run/site/with-site /bin/bash -euo pipefail /run/step",)
-    runs = (
-        Run(command, (script("site"), Mount("/run/step", step)), ONLINE, layer=f"step-{number}")
-        for number, step in enumerate(steps, 1)
-    )
-    own = (*environment(stack_environment(cell)), *([copy] if cell.stack.files else []), *runs)
+def _image(parts: Parts, cell: CheckedCell, base: Base) -> Stage:
+    """Unless the stack asks for it, nothing runs above a wheel, so replacing one is quick."""
+    own = (*stack_variables(cell), *own_instructions(cell.stack, base))
     return Stage("image", FOUNDATION, "The image", (*parts.upper, *own, link("about")))

@@ -3,9 +3,10 @@
 import re
 from pathlib import PurePosixPath
 
+from imagebuilder.credentials import is_secret_variable
 from imagebuilder.errors import BadInput
 from imagebuilder.inimage.manifest import LABEL_PREFIX
-from imagebuilder.spec.fields import destination, public
+from imagebuilder.spec.fields import destination, one_line, public
 from imagebuilder.spec.wording import quoted
 
 OCI_PREFIX = "org.opencontainers.image."
@@ -48,4 +49,10 @@ def label_name(text: str) -> str:
     if text.lower().startswith(LABEL_PREFIX) or text.lower() in _OWN_OCI_LABELS:
         fix = "Give yours another name, such as com.example." + text.rpartition(".")[2] + "."
         raise BadInput(f"imagebuilder sets the label {text} itself, and relies on it", fix)
+    return text
+
+
+def label_text(text: str) -> str:
+    if is_secret_variable("", public(one_line(text))):
+        raise BadInput("this label holds a login, which anyone with the image could read", "Remove it.")
     return text

@@ -85,7 +85,7 @@ def _pod(job: Job, options: KubernetesOptions) -> dict[str, Any]:
     shared = {
         "image": job.image,
         "imagePullPolicy": _pull_policy(job.image),
-        "workingDir": targets[0] if targets and WORKSPACE not in targets else WORKSPACE,
+        "workingDir": WORKSPACE if WORKSPACE in targets else next(iter(targets), None),
         "env": [{"name": name, "value": _literal(value)} for name, value in job.variables.items()],
         "envFrom": [{"secretRef": {"name": options.secret}}] if options.secret else [],
         "resources": _resources(job, options),

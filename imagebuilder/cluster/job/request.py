@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from imagebuilder.cluster.mounts import Mount, require_distinct_targets
 from imagebuilder.errors import BadInput
+from imagebuilder.inimage.entrypoint.settings import JOB_VARIABLE
 from imagebuilder.spec.accelerators import ACCELERATORS, Accelerator
 
 ENTRYPOINT = "/usr/local/bin/ml-entrypoint"
@@ -79,7 +80,8 @@ class Job:
 
     @property
     def variables(self) -> dict[str, str]:
-        return ({} if self.least_gpus else WITHOUT_GPUS) | dict(entry.split("=", 1) for entry in self.env)
+        own = {JOB_VARIABLE: "1", **({} if self.least_gpus else WITHOUT_GPUS)}
+        return own | dict(entry.split("=", 1) for entry in self.env)
 
 
 @dataclass(frozen=True)

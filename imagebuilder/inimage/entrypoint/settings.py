@@ -1,4 +1,4 @@
-"""The key folder and the port, which the server and the client share."""
+"""The folders, variables and port that the entrypoint, its clients and the host agree on."""
 
 import os
 from collections.abc import Mapping
@@ -16,6 +16,10 @@ KEY_FILES = (USER_KEY, HOST_KEY, AUTHORIZED_KEYS, KNOWN_HOSTS)
 
 PORT_VARIABLE = "ML_SSH_PORT"
 DEFAULT_PORT = 3022
+
+WORKSPACE = "/workspace"
+WORKDIR_VARIABLE = "ML_WORKDIR"  # a stack's `workdir`: of an image's settings, Apptainer keeps only variables
+JOB_VARIABLE = "ML_PREFER_WORKDIR"
 
 
 def ssh_port(environment: Mapping[str, str]) -> int:

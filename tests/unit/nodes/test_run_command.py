@@ -121,3 +121,27 @@ def test_a_bad_mount_is_refused(text):
 def test_a_bad_request_is_refused(request_, message):
     with pytest.raises(BadInput, match=message):
         RunRequest("image", **request_)
+
+
+@pytest.mark.parametrize(
+    ("listed", "mounts", "place"),
+    [("", [], "/app"), ("main.py", [], "/workspace"), ("main.py", [Mount(Path("/mine"), "/app")], None)],
+)
+def test_the_current_folder_never_hides_the_images_own_files(listed, mounts, place):
+    engine = StandInEngine()
+    engine.image = lambda _: Image("sha256:1", 0, {}, {"ML_WORKDIR": "/app"}, (), "trainer")
+    engine.attempt = lambda *arguments: subprocess.CompletedProcess(arguments, 0, listed)
+    found = arguments(engine, mounts=mounts)
+    assert "--workdir=/app" in found
+    expected = Mount(Path.cwd(), place) if place else mounts[0]
+    assert [flag for flag in found if flag.startswith("--mount")] == [expected.flag]
+
+
+@pytest.mark.parametrize(
+    ("rootless", "asked", "users"),
+    [(False, {"as_root": True}, ["0:0"]), (True, {}, ["0:0"]), (False, {"as_images_user": True}, [])],
+)
+def test_an_images_user_stands_only_when_asked_for(rootless, asked, users):
+    engine = StandInEngine(rootless=rootless)
+    engine.image = lambda _: Image("sha256:1", 0, {}, {}, (), "trainer")
+    assert [flag[7:] for flag in arguments(engine, **asked) if flag.startswith("--user=")] == users

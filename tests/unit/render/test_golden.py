@@ -37,7 +37,10 @@ def with_files_and_steps():
     own = {
         "base_image": "registry.example.com/team/cuda:13.0",
         "apt": ("htop",),
-        "env": {"HF_HOME": "/data/hf", "PROMPT": 'a "quoted" $WORD'},
+        "env": {"HF_HOME": "/data/hf", "PROMPT": 'a "quoted" $$WORD', "PATH": "/opt/team:${PATH:-}"},
+        "user": "trainer",
+        "workdir": "/app",
+        "labels": {"com.example.team": "vision"},
         "files": (StackFile(Path(__file__), "/opt/team/example.py"),),
         "run": ("python /opt/team/example.py", "echo done"),
     }

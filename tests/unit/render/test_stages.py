@@ -35,7 +35,7 @@ def test_every_file_that_the_dockerfile_uses_reaches_the_images_key(stack):
     texts = (name for name, content in plan.files.items() if isinstance(content, str))
     overlooked = {name for name in texts if with_edited(plan, name).key("image") == plan.key("image")}
     for_compiling = ("build/compile/", "build/restore-modules", "build/check-requirements")
-    unused = () if plan.compiles else for_compiling
+    unused = ("build/run-script", "build/give-to-user", *(() if plan.compiles else for_compiling))
     assert {name for name in overlooked if not name.startswith(unused)} == set()
 
 

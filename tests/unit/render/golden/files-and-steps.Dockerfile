@@ -6,7 +6,8 @@
 # The stages, each after those that it needs:
 #   base            The image to start from
 #   os              OS packages
-#   tools           Installers, which stay out of the image
+#   tools           Installers, of which only uv reaches the image
+#   uv              uv
 #   conda           conda itself
 #   python          Python and the stack's conda packages
 #   installer       The installers, with the image's Python
@@ -45,7 +46,7 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       rdma-core \
       tini
 
-# Installers, which stay out of the image
+# Installers, of which only uv reaches the image
 #   _openmp_mutex==4.5 libgcc==16.2.0 libgomp==16.2.0 liblzma==5.8.3 libstdcxx==16.2.0 libzlib==1.3.2
 #   micromamba==2.9.0 uv==0.12.21 zstd==1.5.7
 FROM base AS tools
@@ -56,6 +57,12 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/tools.txt,target=/pins \
     with-site install-conda /pins /opt/tools
+
+# uv
+FROM tools AS uv
+RUN --network=none \
+    --mount=type=bind,source=build/uv-layer,target=/run/uv-layer \
+    /run/uv-layer
 
 # conda itself
 #   _openmp_mutex==4.5 _python_abi3_support==1.0 annotated-types==0.8.0 anyio==4.15.1 archspec==0.2.6
@@ -116,11 +123,13 @@ FROM base AS foundation
 COPY --link --from=conda /out /
 COPY --link --from=python /out /
 COPY --link --from=os /out /
+COPY --link --from=uv /out /
 ENV LANG="C.UTF-8" \
     BASH_ENV="/etc/profile.d/imagebuilder.sh" \
     PDSH_RCMD_TYPE="ssh" \
     CUDA_HOME="/usr/local/cuda" \
     TORCH_CUDA_ARCH_LIST="8.0;9.0;10.0+PTX" \
+    CONDA_DEFAULT_ENV="/opt/env" \
     PATH=/opt/env/bin:/opt/conda/condabin:/usr/local/cuda/bin:/usr/local/nvidia/bin:$PATH
 # GKE mounts the driver in these folders, and not every base lists them.
 ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/local/nvidia/lib:/usr/local/nvidia/lib64
@@ -136,18 +145,36 @@ WORKDIR /workspace
 FROM foundation AS image
 COPY --link --from=wheels-small-1 /out /
 ENV HF_HOME="/data/hf" \
-    PROMPT="a \"quoted\" \$WORD"
+    PROMPT="a \"quoted\" \$WORD" \
+    PATH="/opt/team:${PATH:-}"
+ENV ML_WORKDIR="/app"
+WORKDIR "/app"
 RUN --network=none \
+    --mount=type=bind,source=build/give-to-user,target=/run/give-to-user \
+    /run/give-to-user trainer files
+RUN --network=none \
+    --mount=type=bind,source=build/run-script,target=/run/run-script \
     --mount=type=bind,source=stack/files,target=/run/files \
-    /bin/bash -eu /run/files/copy.sh
+    --mount=type=bind,source=build/give-to-user,target=/run/give-to-user \
+    /run/run-script /run/files/copy.sh \
+    && /run/give-to-user trainer files
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=build/site,target=/run/site \
+    --mount=type=bind,source=build/run-script,target=/run/run-script \
     --mount=type=bind,source=stack/step-1.sh,target=/run/step \
-    /run/site/with-site /bin/bash -euo pipefail /run/step
+    --mount=type=bind,source=build/give-to-user,target=/run/give-to-user \
+    /run/site/with-site /run/run-script /run/step \
+    && /run/give-to-user trainer files
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=build/site,target=/run/site \
+    --mount=type=bind,source=build/run-script,target=/run/run-script \
     --mount=type=bind,source=stack/step-2.sh,target=/run/step \
-    /run/site/with-site /bin/bash -euo pipefail /run/step
+    --mount=type=bind,source=build/give-to-user,target=/run/give-to-user \
+    /run/site/with-site /run/run-script /run/step \
+    && /run/give-to-user trainer files
+RUN --network=none \
+    --mount=type=bind,source=build/give-to-user,target=/run/give-to-user \
+    /run/give-to-user trainer everything
 COPY --link --from=about /out /
 LABEL org.opencontainers.image.title="cuda-conda" \
       org.opencontainers.image.description="The CUDA toolkit, conda and Python, with SSH, pdsh and RDMA" \
@@ -165,6 +192,8 @@ LABEL org.opencontainers.image.title="cuda-conda" \
       imagebuilder.cpu_baseline="x86-64-v3" \
       imagebuilder.gpus="8.0,9.0,10.0" \
       imagebuilder.format="1" \
-      imagebuilder.layers="conda,python,os,configuration,setup,workspace,wheels-small-1,files,step-1,step-2,about"
+      imagebuilder.layers="conda,python,os,uv,configuration,setup,workspace,wheels-small-1,workdir,user,files,step-1,step-2,ownership,about" \
+      com.example.team="vision"
+USER trainer
 ENTRYPOINT ["/usr/local/bin/ml-entrypoint"]
 CMD ["bash"]

@@ -6,7 +6,8 @@
 # The stages, each after those that it needs:
 #   base        The image to start from
 #   os          OS packages
-#   tools       Installers, which stay out of the image
+#   tools       Installers, of which only uv reaches the image
+#   uv          uv
 #   conda       conda itself
 #   fork        Habana's DeepSpeed fork, which has no prebuilt ops
 #   about       What the image says about itself, and the programs that check it
@@ -41,7 +42,7 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       rdma-core \
       tini
 
-# Installers, which stay out of the image
+# Installers, of which only uv reaches the image
 #   _openmp_mutex==4.5 libgcc==16.2.0 libgomp==16.2.0 liblzma==5.8.3 libstdcxx==16.2.0 libzlib==1.3.2
 #   micromamba==2.9.0 uv==0.12.21 zstd==1.5.7
 FROM base AS tools
@@ -52,6 +53,12 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/tools.txt,target=/pins \
     with-site install-conda /pins /opt/tools
+
+# uv
+FROM tools AS uv
+RUN --network=none \
+    --mount=type=bind,source=build/uv-layer,target=/run/uv-layer \
+    /run/uv-layer
 
 # conda itself
 #   _openmp_mutex==4.5 _python_abi3_support==1.0 annotated-types==0.8.0 anyio==4.15.1 archspec==0.2.6
@@ -112,10 +119,11 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,from=tools,source=/opt/tools,target=/opt/tools \
     --mount=type=bind,from=fork,source=/src,target=/src,rw \
     FORK=1.22.0 /opt/build/with-site /opt/build/install-gaudi /pins
+COPY --link --from=uv /out /
 ENV LANG="C.UTF-8" \
     BASH_ENV="/etc/profile.d/imagebuilder.sh" \
     PDSH_RCMD_TYPE="ssh" \
-    PATH=/opt/env/bin:/opt/conda/condabin:$PATH
+    PATH=/opt/env/bin:/opt/conda/condabin:$PATH:/opt/conda/bin
 COPY --link rootfs/ /
 RUN --network=none \
     --mount=type=bind,source=build/finish,target=/run/finish \
@@ -142,6 +150,6 @@ LABEL org.opencontainers.image.title="gaudi-train" \
       imagebuilder.torch="2.7.1" \
       imagebuilder.cpu_baseline="x86-64-v3" \
       imagebuilder.format="1" \
-      imagebuilder.layers="conda,os,wheels,configuration,setup,workspace,about"
+      imagebuilder.layers="conda,os,wheels,uv,configuration,setup,workspace,about"
 ENTRYPOINT ["/usr/local/bin/ml-entrypoint"]
 CMD ["bash"]

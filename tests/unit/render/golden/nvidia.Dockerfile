@@ -6,7 +6,8 @@
 # The stages, each after those that it needs:
 #   base                 The image to start from
 #   os                   OS packages
-#   tools                Installers, which stay out of the image
+#   tools                Installers, of which only uv reaches the image
+#   uv                   uv
 #   conda                conda itself
 #   python               Python and the stack's conda packages
 #   installer            The installers, with the image's Python
@@ -70,7 +71,7 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       rdma-core \
       tini
 
-# Installers, which stay out of the image
+# Installers, of which only uv reaches the image
 #   _openmp_mutex==4.5 libgcc==16.2.0 libgomp==16.2.0 liblzma==5.8.3 libstdcxx==16.2.0 libzlib==1.3.2
 #   micromamba==2.9.0 uv==0.12.21 zstd==1.5.7
 FROM base AS tools
@@ -81,6 +82,12 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/tools.txt,target=/pins \
     with-site install-conda /pins /opt/tools
+
+# uv
+FROM tools AS uv
+RUN --network=none \
+    --mount=type=bind,source=build/uv-layer,target=/run/uv-layer \
+    /run/uv-layer
 
 # conda itself
 #   _openmp_mutex==4.5 _python_abi3_support==1.0 annotated-types==0.8.0 anyio==4.15.1 archspec==0.2.6
@@ -356,11 +363,13 @@ COPY --link --from=wheels-torch /out /
 COPY --link --from=conda /out /
 COPY --link --from=python /out /
 COPY --link --from=os /out /
+COPY --link --from=uv /out /
 ENV LANG="C.UTF-8" \
     BASH_ENV="/etc/profile.d/imagebuilder.sh" \
     PDSH_RCMD_TYPE="ssh" \
     CUDA_HOME="/usr/local/cuda" \
     TORCH_CUDA_ARCH_LIST="8.0;9.0;10.0+PTX" \
+    CONDA_DEFAULT_ENV="/opt/env" \
     PATH=/opt/env/bin:/opt/conda/condabin:/usr/local/cuda/bin:/usr/local/nvidia/bin:$PATH
 # GKE mounts the driver in these folders, and not every base lists them.
 ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/local/nvidia/lib:/usr/local/nvidia/lib64
@@ -410,6 +419,6 @@ LABEL org.opencontainers.image.title="llm-train" \
       imagebuilder.gpus="8.0,9.0,10.0" \
       imagebuilder.ops="async_io,cpu_adagrad,cpu_adam,cpu_lion,fused_adam,fused_lamb,fused_lion,pin_memory,quantizer,utils" \
       imagebuilder.format="1" \
-      imagebuilder.layers="wheels-cublas,wheels-cudnn,wheels-nccl,wheels-nvidia,wheels-triton,wheels-torch,conda,python,os,configuration,setup,workspace,built-deepspeed,wheel-cuda-bindings,wheel-numpy,wheel-pandas,wheel-pillow,wheel-pyarrow,wheel-sympy,wheel-torchvision,wheel-transformers,wheels-small-1,wheels-small-2,wheels-small-3,wheels-small-4,about"
+      imagebuilder.layers="wheels-cublas,wheels-cudnn,wheels-nccl,wheels-nvidia,wheels-triton,wheels-torch,conda,python,os,uv,configuration,setup,workspace,built-deepspeed,wheel-cuda-bindings,wheel-numpy,wheel-pandas,wheel-pillow,wheel-pyarrow,wheel-sympy,wheel-torchvision,wheel-transformers,wheels-small-1,wheels-small-2,wheels-small-3,wheels-small-4,about"
 ENTRYPOINT ["/usr/local/bin/ml-entrypoint"]
 CMD ["bash"]
