@@ -10,7 +10,7 @@ import click
 from imagebuilder.cli.options import FILE, cache_options, json_option, site_options
 from imagebuilder.cli.output import print_checks, print_json, say
 from imagebuilder.cli.selection import selection_options
-from imagebuilder.errors import Failure
+from imagebuilder.errors import BadInput, Failure
 lazy from imagebuilder.cli.progress import BuildProgress
 lazy from imagebuilder.inimage.checks.result import CheckResult, as_document, count
 lazy from imagebuilder.pipeline.actions import job_summary
@@ -30,6 +30,7 @@ lazy from imagebuilder.verify.junit import junit_xml, prepare_junit_file
 @click.option("--pull", is_flag=True, help="Pull the base even if the engine has it.")
 @cache_options
 @click.option("--jobs", type=click.IntRange(1), metavar="N", help="How many cells to build at once.")
+@click.option("--debug", is_flag=True, help="If a step fails, open a shell just before it.")
 @click.option("--no-test", is_flag=True, help="Leave out the smoke tests.")
 @click.option("--require", type=click.Choice(["gpu"]), help="Fail the checks that would be skipped.")
 @json_option
@@ -52,8 +53,14 @@ def build_command(
     """
     if no_test and (require or junit):
         raise click.UsageError("--require and --junit need the smoke tests; leave out --no-test.")
+    debug = for_build["debug"]
+    if debug and not (sys.stdin.isatty() and sys.stderr.isatty()):
+        fix = "Run it in one, or leave out --debug: the error names the step and shows its output."
+        raise BadInput("--debug opens a shell, which needs a terminal on stdin and stderr.", fix)
     settings = load_settings(site_flags)
     cells = select_cells(selection, every=False, base=settings.base, real_os=settings.real_os)
+    if debug and len(cells) > 1:
+        raise BadInput(f"--debug takes one cell, not {len(cells)}.", "Choose it with --stack and versions.")
     if all(cell.problems for cell in cells):
         require_possible(cells)
     if junit:
@@ -62,7 +69,7 @@ def build_command(
     options = Options(test=not no_test, require_gpu=bool(require), **for_build)
     images: list[dict[str, Any]] = []
     results, status = {}, 0
-    with BuildProgress() as progress:
+    with BuildProgress(redraws=not debug) as progress:
         for cell, built in build_cells(cells, settings, options, progress.for_cells(cells), jobs):
             if isinstance(built, Failure):
                 progress.say(f"error: {cell.id}: {built}" if len(cells) > 1 else f"error: {built}")

@@ -19,8 +19,9 @@ COMPILER_PROGRESS = re.compile(r"\[\d+/\d+\] |reused ")
 
 
 class BuildProgress:
-    def __init__(self) -> None:
-        self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+    def __init__(self, *, redraws: bool = True) -> None:
+        self.console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self.redraws = redraws and self.console.is_terminal  # which it must not while a shell is open
         self.running: dict[int, tuple[str, Step, float]] = {}
         self.prefix = ""
         self.last_line = ""
@@ -29,7 +30,7 @@ class BuildProgress:
         )
 
     def __enter__(self) -> BuildProgress:
-        if self.console.is_terminal:
+        if self.redraws:
             self.live.start()
         return self
 
@@ -53,7 +54,7 @@ class BuildProgress:
             self.running.setdefault(id(step), (self.prefix, step, time.monotonic()))
             line = step.last_line
             # Without a terminal, this is the only sign of life during a long compilation.
-            if not self.console.is_terminal and COMPILER_PROGRESS.match(line) and line != self.last_line:
+            if not self.redraws and COMPILER_PROGRESS.match(line) and line != self.last_line:
                 self.last_line = line
                 self.say(f"  ...     {step.stage}: {line}")
         elif self.running.pop(id(step), None) and step.state in ("done", "failed"):

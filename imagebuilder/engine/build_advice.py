@@ -96,11 +96,18 @@ CAUSES = [
 ]
 
 
-def build_failure(progress: BuildLog, log: Path) -> Failure:
+def build_failure(progress: BuildLog, log: Path, what_failed: str = "") -> Failure:
+    """`what_failed` says it in the stack's terms."""
     step = progress.failure()
     evidence = "\n".join(f"  {line}" for line in step.excerpt or [step.error])
     place = f" in stage {step.stage}" if step.stage else ""
-    message = f"The build failed{place}:\n{evidence}\nThe full log is {log}"
+    if not what_failed:
+        report = f"The build failed{place}:\n{evidence}"
+    elif step.latest or step.status is None:
+        report = f"{what_failed}\nIts output{place} ends:\n{evidence}"
+    else:
+        report = f"{what_failed}\nIt printed nothing."
+    message = f"{report}\nThe full log is {log}"
     if cause := _cause_of(step):
         return cause.failure(message, cause.fix)
     return Refused(message, f"Correct the cause and build again; {KEPT}")

@@ -101,6 +101,11 @@ def stop_builds() -> None:
         client.terminate()
 
 
+def secret_files(build: Build) -> dict[str, str]:
+    files = {"ca": build.ca_bundle, "public-ca": certifi.where()}  # for a base that has no CAs yet
+    return {name: file for name, file in files.items() if file}
+
+
 def _path_field(engine: Engine, name: str, path: Path | str) -> str:
     return f"{engine.field_quote}{name}={path}{engine.field_quote}"
 
@@ -109,16 +114,11 @@ def _path_field(engine: Engine, name: str, path: Path | str) -> str:
 def _client(
     engine: Engine, build: Build, output: Sequence[str], stdout: int, **variables: str
 ) -> Iterator[subprocess.Popen[str]]:
-    secret_files = {"ca": build.ca_bundle, "public-ca": certifi.where()}  # for a base that has no CAs yet
     command = [
         engine.program,
         *engine.build_flags(build),
         *(f"--platform={IMAGE_PLATFORM.for_engine}", f"--secret=id=site,env={SECRET_VARIABLE}"),
-        *(
-            f"--secret=id={id},{_path_field(engine, 'src', file)}"
-            for id, file in secret_files.items()
-            if file
-        ),
+        *(f"--secret=id={id},{_path_field(engine, 'src', file)}" for id, file in secret_files(build).items()),
         *(f"--build-arg={name}={value}" for name, value in build.arguments.items()),
         *(f"--build-context={name}={folder}" for name, folder in build.named_contexts.items()),
         *output,
@@ -166,5 +166,5 @@ def _run(
         engine.require_answer()
         # Someone else may remove an image that shares layers with this one while it is unpacked.
         if repeats == MOST_REPEATS or not LAYER_COLLECTED.search(own_words(progress.failure().error)):
-            raise build_failure(progress, build.log)
+            raise build_failure(progress, build.log, build.on_failure(progress.failure()))
         _run(engine, build, output, on_step, repeats + 1)

@@ -12,6 +12,7 @@ BUILDKIT_STAGE = re.compile(r"\[([\w.-]+) +\d+/\d+\] (\w+)")
 BUILDAH_STEP = re.compile(r"(\[\d+/\d+\] )?STEP \d+/\d+: (\w+) (.*)")
 BUILDAH_ERROR = re.compile(r'Error: .*?building at STEP "(.*)": ')
 ERROR_LINE = re.compile(r"(?i)\berror\b|^E: |FAILED|fatal|Killed|No space left|×|╰─▶|cause:|curl: \(")  # noqa: RUF001
+STOPPED_AT = re.compile(r"imagebuilder: stopped at line (\d{1,9})$")  # from build/run-script
 SHOWN_LINES = 12
 SHOWN_WIDTH = 300
 KEPT_LINES = 200  # apt names every package that it misses after it has said why
@@ -34,6 +35,12 @@ class Step:
     error: str = ""
     latest: deque[str] = field(default_factory=lambda: deque(maxlen=KEPT_LINES))
     first_errors: list[str] = field(default_factory=list)
+    stopped_at: int = 0  # the line of its script, if it has one and bash could tell
+
+    @property
+    def status(self) -> int | None:
+        found = re.search(r"exit (?:code:|status) (\d+)", own_words(self.error))
+        return int(found[1]) if found else None
 
     @property
     def last_line(self) -> str:
@@ -47,6 +54,10 @@ class Step:
         return [line[:SHOWN_WIDTH] for line in (*earlier, *(["..."] if earlier else []), *last)]
 
     def add_output(self, line: str) -> None:
+        if stopped := STOPPED_AT.search(line):
+            self.stopped_at, line = int(stopped[1]), line[: stopped.start()]
+            if not line:
+                return
         self.latest.append(line[:KEPT_WIDTH])
         if len(self.first_errors) < SHOWN_LINES and ERROR_LINE.search(self.last_line):
             self.first_errors.append(self.latest[-1])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from imagebuilder.engine.buildlog import Step
 lazy from imagebuilder.render.plan import BuildPlan
 
 type LazyPlan = BuildPlan  # a dataclass would import the class itself, which `run` does not need
@@ -69,6 +70,7 @@ class Build:
     arguments: Mapping[str, str] = frozendict()
     named_contexts: Mapping[str, Path] = frozendict()
     redact: Callable[[str], str] = str
+    on_failure: Callable[[Step], str] = lambda _: ""  # may say what failed, in the stack's terms
     builder: str | None = None  # a buildx builder other than the engine's own
     plan: LazyPlan | None = None  # for an engine that has to be shown which stages are finished
     base_digest: str = ""

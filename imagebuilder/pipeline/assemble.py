@@ -2,7 +2,8 @@
 
 import re
 import secrets
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from imagebuilder.engine.buildlog import Step
 from imagebuilder.engine.caches import CacheKey, copy_new_modules, export_options, open_cache
 from imagebuilder.engine.client import Engine
 from imagebuilder.engine.values import Build
-from imagebuilder.errors import Failure
+from imagebuilder.errors import Failure, Refused
 from imagebuilder.paths import Cached, cache_folder
+from imagebuilder.pipeline.debug import open_shell
+from imagebuilder.pipeline.failed_step import failed_run, what_failed
 from imagebuilder.pipeline.prepare import PreparedCell
 from imagebuilder.pipeline.records import new_log
 from imagebuilder.render.compiled import reuse_group
@@ -21,6 +24,7 @@ from imagebuilder.render.stages import FOUNDATION
 from imagebuilder.site.settings import Settings
 from imagebuilder.temporary import scratch_folder
 
+TRY_DEBUG = "`imagebuilder build --debug` opens a shell just before that step."
 COMPILER_FINISHED = re.compile(r"\[\d+/\d+\] ")
 
 
@@ -96,6 +100,35 @@ def _run(prepared: PreparedCell, build: Build) -> bool:
                 can_export_ahead = False
                 background.enter_context(exporting_ahead(engine, build, FOUNDATION, compression))
 
-    with ExitStack() as background:
-        build_image(engine, build, name, compression, on_step)
+    with _failure_traced(prepared, build) as traced, ExitStack() as background:
+        build_image(engine, traced, name, compression, on_step)
     return built_from_source
+
+
+@contextmanager
+def _failure_traced(prepared: PreparedCell, build: Build) -> Iterator[Build]:
+    """Yields a build whose failure names the stack's line, and under --debug opens a shell."""
+    plan, say = prepared.rendered.plan, prepared.progress.say
+    failed = Step("", "")
+
+    def on_failure(step: Step) -> str:
+        nonlocal failed
+        failed = step
+        return what_failed(prepared.cell.stack, plan, step)
+
+    try:
+        yield replace(build, on_failure=on_failure)
+    except Failure as failure:
+        run = failed_run(plan, failed)
+        if not prepared.options.debug:
+            if run and isinstance(failure, Refused):
+                raise Refused(failure.message, f"{failure.fix}\n{TRY_DEBUG}") from None
+        elif not run:
+            say("No command of the build failed, so there is no shell to open")
+        else:
+            say(f"error: {failure.message}")
+            try:
+                open_shell(prepared, build, failed.stage, run)
+            except Failure as reason:
+                say(f"The shell did not open: {reason.message}")
+        raise
