@@ -1,4 +1,4 @@
-"""Where uv installs: /opt/env, or for a user who cannot write there, where `pip install --user` would."""
+"""Where uv installs: /opt/env, or ~/.local for a user who cannot write there."""
 
 import fcntl
 import os
@@ -24,10 +24,10 @@ def writable_environment(*, sees_the_image: bool) -> Iterator[dict[str, str]]:
     if os.access(sysconfig.get_path("purelib"), os.W_OK) or os.environ.get("PYTHONNOUSERSITE"):
         yield _variables(Path(ENVIRONMENT))
         return
-    packages = Path(site.getusersitepackages())
-    folder = Path(site.getuserbase(), "share/imagebuilder", packages.parent.name)
-    # uv reaches the user's bin from the packages, by ../../../bin.
-    for needed in (packages, Path(site.getuserbase(), "bin"), folder / "bin"):
+    python = "python{}.{}".format(*sys.version_info)
+    folder = Path(site.getuserbase(), "share/imagebuilder", python)
+    packages, scripts = folder / "lib" / python / "site-packages", Path(site.getuserbase(), "bin")
+    for needed in (packages, folder / "bin", scripts, Path(site.getusersitepackages())):
         needed.mkdir(parents=True, exist_ok=True)
     with folder.with_name("lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -39,6 +39,7 @@ def writable_environment(*, sees_the_image: bool) -> Iterator[dict[str, str]]:
             yield _variables(folder)
         finally:
             _remove_stand_ins(packages)
+            _link_scripts(folder / "bin", scripts)
 
 
 def _variables(folder: Path) -> dict[str, str]:
@@ -52,21 +53,32 @@ def _variables(folder: Path) -> dict[str, str]:
 
 
 def _make_environment(folder: Path, packages: Path) -> None:
-    """uv has no --user, so it gets a virtual environment whose packages are the user's."""
+    """uv has no --user, so it gets a virtual environment whose packages the image's Python is shown."""
     version = "{}.{}.{}".format(*sys.version_info)
     settings = (
         f"home = {Path(PYTHON).resolve().parent}\ninclude-system-site-packages = true\nversion = {version}\n"
     )
     (folder / "pyvenv.cfg").write_text(settings, encoding="utf-8")
-    for name, target in (("bin/python", Path(PYTHON)), ("lib", packages.parents[1])):
-        with suppress(FileExistsError):
-            (folder / name).symlink_to(target)
+    with suppress(FileExistsError):
+        (folder / "bin/python").symlink_to(PYTHON)
+    shown = Path(site.getusersitepackages(), "installed-by-uv.pth")
+    shown.write_text(f"import site; site.addsitedir({str(packages)!a})\n", encoding="ascii")
+
+
+def _link_scripts(own: Path, on_path: Path) -> None:
+    for link in on_path.iterdir():
+        if link.is_symlink() and link.readlink().parent == own and not link.exists():
+            link.unlink()
+    for script in own.iterdir():
+        if script.name != "python":
+            with suppress(FileExistsError):
+                (on_path / script.name).symlink_to(script)
 
 
 def _add_stand_ins(packages: Path) -> None:
     """uv looks at one folder only, and would download torch again for a package that needs it."""
     own = {canonical(path.name.partition("-")[0]) for path in packages.glob("*.dist-info")}
-    for package in metadata.distributions():
+    for package in metadata.distributions(path=[site.getusersitepackages(), *sys.path]):
         text = package.read_text("METADATA") or package.read_text("PKG-INFO")
         if text and (name := canonical(package.metadata["Name"])) not in own:
             own.add(name)
