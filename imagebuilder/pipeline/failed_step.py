@@ -13,11 +13,12 @@ from imagebuilder.spec.wording import shown
 
 def failed_run(plan: BuildPlan, step: Step) -> Run | None:
     """Both engines title a step with its instruction, in which they keep or join the spaces."""
-    stage, title = plan.stages.get(step.stage), f"{' '.join(step.title.split())} "
+    stage, title = plan.stages.get(step.stage), " ".join(step.title.split())
+    command = re.sub(r".*?\bRUN (--\S+ )*", "", title, count=1)
     for run in stage.instructions if stage else ():
-        if isinstance(run, Run):
+        if isinstance(run, Run) and " ".join(run.lines).split() == command.split():
             sources = (f"source={mount.source}," for mount in run.mounts if mount.source)
-            if all(part in title for part in (*sources, " ".join(" ".join(run.lines).split()) + " ")):
+            if all(source in title for source in sources):
                 return run
     return None
 

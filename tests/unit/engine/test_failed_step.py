@@ -51,7 +51,8 @@ def failing(log, plan, stage, marker, output, status):
     ],
 )
 def test_a_step_is_named_with_its_line_command_status_and_output(tmp_path, log, script, said):
-    cell = default_cell("cuda-conda", run=("true", script, *["true"] * 20), origins={"run 2": "a.yaml:7"})
+    steps = ("true", script, *["true"] * 20)
+    cell = default_cell("cuda-conda", user="trainer", run=steps, origins={"run 2": "a.yaml:7"})
     plan, log = rendered(cell).plan, log()
     (tmp_path / "step").write_text(plan.files["stack/step-2.sh"])
     command = ["bash", BUILT_IN / "dockerfiles/build/run-script", tmp_path / "step"]
