@@ -63,7 +63,8 @@ def real_base(
         _require_toolkit(cell, name, contents.nvcc, expected=base.kind.has_nvcc and not base.is_custom)
     kind = cell.versions.accelerator.base_found(has_nvcc=bool(contents.nvcc))
     variables = frozenset(variable for variable, value in image.env.items() if value)
-    return replace(base, os=contents.os, kind=kind, digest=image.digest, variables=variables), name
+    found = replace(base, os=contents.os, kind=kind, digest=image.digest)
+    return replace(found, variables=variables, labels=tuple(sorted(image.labels))), name
 
 
 def local_os_is_gone() -> NotReady:

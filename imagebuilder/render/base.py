@@ -16,6 +16,7 @@ class Base:
     digest: str = ""  # known only once the engine has the image
     is_custom: bool = False  # the stack's own `base_image`
     variables: frozenset[str] | None = None  # those that it sets; known only once the engine has the image
+    labels: tuple[str, ...] = ()  # their names
 
     def toolkit(self, lock: Lock) -> tuple[Pin, ...]:
         return lock.packages.toolkit if self.kind.needs_toolkit else ()

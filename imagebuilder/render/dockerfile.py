@@ -40,7 +40,7 @@ def render(cell: CheckedCell, lock: Lock, base: Base, week: str = "") -> Rendere
     user = [Setting("USER", (cell.stack.user,))] if cell.stack.user else []
 
     def described(manifest: Manifest) -> Rendered:
-        labels = labels_for(cell, manifest, name, plan.layers(plan.image.name), week)
+        labels = labels_for(cell, base, manifest, name, plan.layers(plan.image.name), week)
         instructions = (*plan.image.instructions, Setting("LABEL", assignments(labels)), *user, *START)
         whole = plan.with_stages(replace(plan.image, instructions=instructions))
         whole = replace(whole, files={**files, "about/image.json": manifest.to_json()})
