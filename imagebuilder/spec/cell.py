@@ -56,6 +56,7 @@ class Wish:
     key: Literal["python", "cuda", "torch_build"]
     value: str  # a specifier such as ">=3.10,<3.13" or "==11.8.*"; for torch_build, a name such as "cu126"
     origin: str
+    needed: bool = True  # False where a file only offers that build, as in an index beside PyPI
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class Stack:
     workdir: str | None = None
     labels: Mapping[str, str] = frozendict()
     notes: tuple[str, ...] = field(default=(), compare=False)  # what its dependency files ask for in vain
-    # A package, constraint, override or step, as written above -> "requirements.txt:7", for messages.
+    # For messages: "requirements.txt:7" for each package, constraint, override or step as written above,
+    # and for "run 2", "files /etc/x" and "env NAME".
     origins: Mapping[str, str] = field(default=frozendict(), compare=False)
 
 

@@ -1,15 +1,20 @@
 """Lays one stack file over the stack that it extends."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path, PurePosixPath
 
 from imagebuilder.errors import BadInput
-from imagebuilder.spec.cell import OpsRequest, Stack, StackCheck, StackFile
+from imagebuilder.spec.cell import OpsRequest, Stack, StackCheck, StackFile, Wish
+from imagebuilder.spec.dependencies.files import read_dependency_file, settle_torch_build
+from imagebuilder.spec.dependencies.needs import Needs
+from imagebuilder.spec.direct import parse_direct
 from imagebuilder.spec.environment import extended_env
 from imagebuilder.spec.fields import existing_path
 from imagebuilder.spec.models import StackEntries
-from imagebuilder.spec.packages import name_of, pip_name_of
-from imagebuilder.spec.requirements import read_requirements
+from imagebuilder.spec.packages import name_of, pip_name_of, pip_requirement
+from imagebuilder.spec.python_packages import with_python_packages
 from imagebuilder.spec.wording import located
 from imagebuilder.spec.yamlfile import Document
 
@@ -18,41 +23,76 @@ type StackDocument = Document[StackEntries]
 
 def extended(parent: Stack, document: StackDocument) -> Stack:
     own = document.content
-    # pip and extensions are merged as one list, so that a later pin keeps an extension compiled.
-    compiled = {pip_name_of(text) for text in (*parent.extensions, *own.extensions)}
-    files = [_path(document, name, "requirements", index) for index, name in enumerate(own.requirements)]
-    from_files = read_requirements(files)
-    asked = [*own.pip, *from_files, *own.extensions]
-    python = _overlay((*parent.pip, *parent.extensions), asked, pip_name_of)
-    return Stack(
+    listed = _listed(parent, document)
+    files = Needs(listed.compiled, own.recipes.keys() | parent.recipes.keys(), problems=listed.problems)
+    for index, entry in enumerate(own.requirements):
+        with files.at(document.where("requirements", index)):
+            read_dependency_file(files, entry, document.path.parent)
+    files.require_no_problems()
+    settle_torch_build(files)
+    # So a stack can take from pip what a file would take from conda.
+    replaced = {*map(name_of, own.conda), *map(pip_name_of, listed.pip)}
+    conda = [*(text for text in files.conda if pip_name_of(text) not in replaced), *own.conda]
+    copied = list(_files(document))
+    origins = files.origins | listed.origins | _origins(document, copied, len(parent.run))
+    stack = replace(
+        parent,
         name=document.path.stem,
         description=own.description or parent.description,
         base_image=own.base_image or parent.base_image,
         apt=_overlay(parent.apt, own.apt, name_of),
-        conda=_overlay(parent.conda, own.conda, name_of),
-        pip=tuple(text for text in python if pip_name_of(text) not in compiled),
-        pip_sources=frozendict(parent.pip_sources) | own.pip_sources,
-        extensions=tuple(text for text in python if pip_name_of(text) in compiled),
-        overrides=_overlay(parent.overrides, own.overrides, pip_name_of),
+        conda=_overlay(parent.conda, conda, name_of),
+        indexes=frozendict(parent.indexes) | files.indexes,
+        wishes=_overlay(parent.wishes, [*(files.wishes | listed.wishes).values()], _wish_key),
         recipes=frozendict(parent.recipes) | own.recipes,
         deepspeed_ops=_ops(document, parent.deepspeed_ops),
-        env=extended_env(parent.env, document),
-        files=_overlay(parent.files, list(_files(document)), _file_key),
+        env=reduce(extended_env, [*files.variables, document], parent.env),
+        files=_overlay(parent.files, copied, _file_key),
         run=(*parent.run, *own.run),
         checks=_overlay(parent.checks, list(_checks(document)), lambda check: check.name),
         user=own.user or parent.user,
         workdir=own.workdir or parent.workdir,
         labels=frozendict(parent.labels) | own.labels,
-        origins=frozendict(parent.origins) | from_files | _origins(document),
+        notes=(*parent.notes, *(f"{where}: {text}." for text, where in (files.notes | listed.notes).items())),
+        origins=frozendict(parent.origins) | origins,
     )
+    return with_python_packages(stack, listed, files)
 
 
-def _origins(document: StackDocument) -> dict[str, str]:
-    return {
-        text: document.where(key, index)
-        for key in ("apt", "conda", "pip", "extensions", "overrides", "run")
-        for index, text in enumerate(getattr(document.content, key))
-    }
+def _listed(parent: Stack, document: StackDocument) -> Needs:
+    """The Python packages in the stack file itself."""
+    own = document.content
+    compiled = set(map(pip_name_of, parent.extensions))
+    needs = Needs(compiled, pip_sources=dict(own.pip_sources))
+    for index, text in enumerate(own.overrides):
+        with needs.at(document.where("overrides", index)):
+            needs.override(text)
+    for key in ("pip", "extensions"):
+        for index, text in enumerate(getattr(own, key)):
+            with needs.at(document.where(key, index)):
+                if direct := parse_direct(text, document.path.parent):
+                    needs.add_direct(replace(direct, extension=key == "extensions"))
+                else:
+                    needs.add(needs.pip, needs.without_build(pip_requirement(text)))
+                if key == "extensions" and (name := direct.name if direct else pip_name_of(needs.pip[-1])):
+                    compiled.add(name)
+    return needs
+
+
+def _wish_key(wish: Wish) -> object:
+    """Ranges of Python add up. A later file's CUDA replaces an earlier one's."""
+    return wish if wish.key == "python" else "cuda"
+
+
+def _origins(document: StackDocument, files: list[StackFile], earlier_steps: int) -> dict[str, str]:
+    own, where = document.content, document.where
+    listed = {"apt": own.apt, "conda": own.conda, "run": own.run}
+    return (
+        {text: where(key, index) for key, texts in listed.items() for index, text in enumerate(texts)}
+        | {f"run {earlier_steps + index + 1}": where("run", index) for index in range(len(own.run))}
+        | {f"files {file.destination}": where("files", index) for index, file in enumerate(files)}
+        | {f"env {name}": where("env", name) for name in own.env}
+    )
 
 
 def _overlay[Item](
@@ -69,16 +109,12 @@ def _file_key(file: StackFile) -> object:
 
 def _files(document: StackDocument) -> Iterator[StackFile]:
     for index, entry in enumerate(document.content.files):
-        source = _path(document, entry.source, "files", index, "source")
+        with located(document.where("files", index, "source")):
+            source = existing_path(document.path.parent, entry.source)
         destination = PurePosixPath(entry.destination)
         if source.is_file() and entry.destination.endswith(("/", "/.")):
             destination /= Path(entry.source).name
         yield StackFile(source, str(destination), tuple(entry.exclude), entry.readable)
-
-
-def _path(document: StackDocument, text: str, *keys: str | int) -> Path:
-    with located(document.where(*keys)):
-        return existing_path(document.path.parent, text)
 
 
 def _checks(document: StackDocument) -> Iterator[StackCheck]:

@@ -27,6 +27,7 @@ Slug = Annotated[str, checked_by(fields.slug)]
 Script = Annotated[str, checked_by(fields.script)]
 Requirement = Annotated[str, checked_by(packages.pip_requirement)]
 PipName = Annotated[str, checked_by(packages.pip_name)]
+Part = Annotated[str, checked_by(packages.extra_name)]
 Gpu = Annotated[str, checked_by(gpu_type), Field(examples=list(CAPABILITY_OF))]
 
 
@@ -73,6 +74,22 @@ class FileEntry(Keys):
     readable: bool = Field(False, description="Let every user read the files that are private here.")
 
 
+class RequirementsEntry(Keys):
+    file: str = Field(description="A dependency file, relative to this stack file.")
+    extras: Many[Part] = Field([], description="The project's extras to install.")
+    groups: Many[Part] | None = Field(None, description="Its groups, in place of the default ones.")
+
+
+# A file alone needs no keys.
+Requirements = Annotated[
+    RequirementsEntry,
+    BeforeValidator(
+        lambda value: {"file": value} if isinstance(value, str) else value,
+        json_schema_input_type=str | RequirementsEntry,
+    ),
+]
+
+
 class CheckEntry(Keys):
     name: Slug = Field(description="The name in test reports.")
     run: Annotated[Script, checked_by(fields.public)] = Field(
@@ -97,15 +114,17 @@ class StackEntries(Keys):
     conda: Many[Annotated[str, checked_by(packages.conda_package)]] = Field(
         [], description="conda-forge packages, such as ffmpeg>=6."
     )
-    pip: Many[Requirement] = Field([], description="Python packages by name, such as trl>=0.20.")
-    requirements: Many[str] = Field([], description="requirements.txt files, relative to this stack file.")
+    pip: Many[str] = Field([], description="Python packages: trl>=0.20, a git or wheel URL, or a path.")
+    requirements: Many[Requirements] = Field(
+        [], description="requirements.txt, pyproject.toml, uv.lock, pylock.toml or environment.yml."
+    )
     overrides: Many[Requirement] = Field(
         [], description="Requirements that replace whatever else is asked of their packages."
     )
     pip_sources: dict[PipName, Annotated[str, checked_by(fields.index_alias)]] = Field(
         {}, description="For each private package, the alias of its index in the site settings."
     )
-    extensions: Many[Requirement] = Field([], description="Packages compiled for the cell's torch and CUDA.")
+    extensions: Many[str] = Field([], description="Packages compiled for the cell's torch and CUDA.")
     recipes: dict[PipName, RecipeEntry] = Field({}, description="How to compile an extension, by its name.")
     deepspeed_ops: Many[Annotated[str, checked_by(fields.op_name)]] | None = Field(
         None, description="DeepSpeed ops to compile: default, all, or a list.", examples=["default", "all"]

@@ -8,11 +8,7 @@ from packaging.utils import canonicalize_name
 from imagebuilder.errors import BadInput
 from imagebuilder.spec.wording import quoted
 
-MOST_CHARACTERS = 500
-BY_NAME = (
-    "Locks pin packages by name from an index. Publish it to one and name that under `pip_sources`, "
-    "or copy it in with `files` and install it in a `run` step."
-)
+MOST_CHARACTERS = 2000  # the markers that uv exports are long
 
 # apt-get reads a leading dash as an option, and a trailing one as "remove".
 _APT = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](:[a-z0-9]+)?(=[0-9]([A-Za-z0-9.+~:*-]*[A-Za-z0-9+~*])?)?")
@@ -24,7 +20,7 @@ _NOT_A_NAME = re.compile(r"://|^(-e|--editable|git\+|git@|[./~])|^\S+\.(whl|zip|
 
 
 def apt_package(text: str) -> str:
-    text = _one_package(text)
+    text = one_package(text)
     if not _APT.fullmatch(text):
         fix = "Give one lowercase name an item, with an optional =version: [htop, git-lfs=3.4.1-1]."
         raise BadInput(f"{quoted(text)} is not an apt package", fix)
@@ -32,7 +28,7 @@ def apt_package(text: str) -> str:
 
 
 def conda_package(text: str) -> str:
-    text = _one_package(text).removeprefix("conda-forge::").removeprefix("conda-forge/")
+    text = one_package(text).removeprefix("conda-forge::").removeprefix("conda-forge/")
     if "::" in text or "/" in text:
         raise BadInput("conda packages come from conda-forge only", "Give the name without a channel or URL.")
     if not _CONDA.fullmatch(text):
@@ -43,16 +39,17 @@ def conda_package(text: str) -> str:
 
 def pip_requirement(text: str) -> str:
     # These messages never quote a URL, which may hold a token.
-    text = _one_package(text)
+    text = one_package(text)
     if text.endswith(".txt") or (text.startswith("-") and not _NOT_A_NAME.match(text)):
         fix = "Name a requirements file under `requirements`, and a private index under `pip_sources`."
         raise BadInput("an option or a requirements file is not a package", fix)
     if _NOT_A_NAME.search(text) or "@" in text.partition(";")[0]:
-        raise BadInput("a URL, path, repository or editable install cannot be locked", BY_NAME)
+        fix = "Give a name and versions. The package's source goes under `pip` or `extensions` in a stack."
+        raise BadInput("a URL, path or repository cannot stand here", fix)
     try:
         if text.isprintable():
             return str(Requirement(text))
-    except InvalidRequirement:
+    except InvalidRequirement, RecursionError:
         pass
     fix = "Give one package an item, as in trl, trl==0.20.0 or 'trl[peft]>=0.20,<1'."
     raise BadInput(f"{quoted(text)} is not a pip requirement", fix)
@@ -65,6 +62,13 @@ def pip_name(text: str) -> str:
         raise BadInput(f"{quoted(text)} is not a package name", "Give the name with no version.") from None
 
 
+def extra_name(text: str) -> str:
+    try:
+        return canonicalize_name(text.strip(), validate=True)
+    except ValueError:
+        raise BadInput(f"{quoted(text)} is not the name of an extra or group", "Write [one, two].") from None
+
+
 def name_of(package: str) -> str:
     """The name in a valid apt or conda package."""
     return re.split(r"[ <>=!~]", package, maxsplit=1)[0]
@@ -74,7 +78,7 @@ def pip_name_of(requirement: str) -> str:
     return canonicalize_name(re.split(r"[\[;]", name_of(requirement), maxsplit=1)[0])
 
 
-def _one_package(text: str) -> str:
+def one_package(text: str) -> str:
     if len(text) > MOST_CHARACTERS:
         message = f"a package is longer than the limit of {MOST_CHARACTERS} characters"
         raise BadInput(message, "Give one package an item.")

@@ -10,6 +10,8 @@ from imagebuilder import paths
 from imagebuilder.credentials import is_secret_name, without_secrets
 from imagebuilder.errors import BadInput
 
+_MOST_PROBLEMS = 100
+
 
 def masked(text: str) -> str:
     """Text in the wrong place may be any piece of a URL or an assignment, so this errs towards hiding."""
@@ -41,6 +43,17 @@ def shown(path: Path) -> str:
     if whole.is_relative_to(paths.PACKAGE / "built_in"):
         return f"built-in {whole.relative_to(paths.PACKAGE / 'built_in')}"
     return str(whole.relative_to(here) if whole.is_relative_to(here) else path)
+
+
+def all_at_once(problems: Iterable[BadInput]) -> BadInput:
+    """Each is followed by its fix, unless that has been said."""
+    distinct = list({problem.message: problem for problem in problems}.values())
+    said: list[str] = []
+    for problem in distinct[:_MOST_PROBLEMS]:
+        said += [problem.message, *[problem.fix] * (problem.fix not in said)]
+    if len(distinct) > _MOST_PROBLEMS:
+        said.append(f"There are {len(distinct) - _MOST_PROBLEMS:,} more. Check that it is the right file.")
+    return BadInput("\n".join(said[:-1]), said[-1])
 
 
 @contextmanager

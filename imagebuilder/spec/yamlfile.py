@@ -17,7 +17,7 @@ from imagebuilder.errors import BadInput
 from imagebuilder.spec.wording import masked, quoted, shown, suggestion
 from imagebuilder.spec.yamltree import QUOTE_IT, Node, read_tree
 
-_MISTAKES_SHOWN = 5
+_MISTAKES_SHOWN = 20
 _MAPPING = ("`key: value` pairs", "Write each as `key: value`, with a space after the colon and no dash.")
 _LIST = ("a list", "Write [one, two], or one `- item` a line.")
 _EXPECTED = {
@@ -47,7 +47,10 @@ def read_model[Model: BaseModel](path: Path, model: type[Model]) -> Model:
 
 
 def read_document[Model: BaseModel](path: Path, model: type[Model]) -> Document[Model]:
-    tree = read_tree(path)
+    return document_from(path, read_tree(path), model)
+
+
+def document_from[Model: BaseModel](path: Path, tree: Node, model: type[Model]) -> Document[Model]:
     data = {} if tree.value is None else tree.plain()
     if isinstance(data, dict):
         data = {

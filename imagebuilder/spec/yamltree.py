@@ -42,21 +42,21 @@ class Node:
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MOST_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(most + 1)
     except OSError as error:
         raise BadInput(f"cannot read {shown(path)}: {error.strerror}", "Check the path.") from None
-    if len(data) > MOST_BYTES:
-        message = f"{shown(path)} is larger than the limit of {MOST_BYTES >> 20} MiB"
+    if len(data) > most:
+        message = f"{shown(path)} is larger than the limit of {most >> 20} MiB"
         raise BadInput(message, "Check that it is the right file, or split it.")
     return data
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int = MOST_BYTES) -> str:
     """A byte-order mark gives the encoding, as for pip. Stray bytes are kept: they may be a file's name."""
-    data = read_bytes(path)
+    data = read_bytes(path, most)
     try:
         return data.decode(json.detect_encoding(data), "surrogateescape")
     except UnicodeDecodeError:
