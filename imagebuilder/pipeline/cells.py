@@ -11,9 +11,10 @@ from imagebuilder.compat.machines import require_served_hosts
 from imagebuilder.compat.report import refusal
 from imagebuilder.compat.versions import is_prefix, minor_release, numbers
 from imagebuilder.errors import BadInput, Refused
+from imagebuilder.pipeline.broken_stacks import leave_out
 from imagebuilder.spec.cell import Cell, Stack, combination
-from imagebuilder.spec.matrix import load_cells
-from imagebuilder.spec.wording import quoted, suggestion
+from imagebuilder.spec.matrix import Matrix, load_matrix
+from imagebuilder.spec.wording import all_at_once, quoted, suggestion
 
 _MOST_SHOWN = 20
 
@@ -60,6 +61,12 @@ def cells_to_check(
     return [check_combination(Cell(Stack("combination", pip=tuple(pip)), versions), base, driver, real_os)]
 
 
+def default_cell_ids(selection: Selection, base: str, real_os: str | None) -> frozenset[str]:
+    """The first cell of each stack that the selection may choose from."""
+    first = {cell.stack.name: cell for cell in reversed(load_matrix(selection.matrix, selection.stack).cells)}
+    return frozenset(check_cell(cell, base, None, real_os).id for cell in first.values())
+
+
 def require_possible(cells: Sequence[CheckedCell]) -> None:
     if refused := [refusal(cell) for cell in cells if cell.problems]:
         raise Refused("\n".join(refused))
@@ -68,7 +75,10 @@ def require_possible(cells: Sequence[CheckedCell]) -> None:
 def _select(selection: Selection, every: bool, check: Callable[[Cell], CheckedCell]) -> list[CheckedCell]:
     require_served_hosts(selection.gpus)
     every = every or selection.all or selection.cell is not None
-    cells = list(map(check, _of_stack(load_cells(selection.matrix), selection.stack, every)))
+    loaded = _load(selection, every)
+    cells = [_with_notes(check(cell)) for cell in loaded.cells]
+    if loaded.broken and not any(cell.id == selection.cell for cell in cells):
+        leave_out(loaded.broken)
     _require_distinct(cells)
     cells = _with_older_patches_marked(cells)
     if selection.cell is not None:
@@ -98,15 +108,21 @@ def _with_pip(cell: Cell, pip: Sequence[str]) -> Cell:
     return replace(cell, stack=replace(cell.stack, pip=(*cell.stack.pip, *pip))) if pip else cell
 
 
-def _of_stack(cells: list[Cell], stack: str | None, every: bool) -> list[Cell]:
-    names = list(dict.fromkeys(cell.stack.name for cell in cells))
-    if stack is None:
-        if not every and len(names) > 1:
-            raise BadInput("no stack was chosen", f"Give --stack with one of {', '.join(names)}; or --all.")
-        return cells
-    if stack not in names:
-        raise BadInput(f"the matrix has no stack {quoted(stack)}", suggestion(stack, names))
-    return [cell for cell in cells if cell.stack.name == stack]
+def _load(selection: Selection, every: bool) -> Matrix:
+    loaded, stack = load_matrix(selection.matrix, selection.stack), selection.stack
+    if stack is not None and stack not in loaded.names:
+        raise BadInput(f"the matrix has no stack {quoted(stack)}", suggestion(stack, loaded.names))
+    if not loaded.cells:
+        raise all_at_once(loaded.broken.values())
+    if stack is None and not every and len(loaded.names) > 1:
+        raise BadInput(
+            "no stack was chosen", f"Give --stack with one of {', '.join(loaded.names)}; or --all."
+        )
+    return loaded
+
+
+def _with_notes(cell: CheckedCell) -> CheckedCell:
+    return replace(cell, notes=(*cell.notes, *cell.stack.notes)) if cell.stack.notes else cell
 
 
 def _require_distinct(cells: Sequence[CheckedCell]) -> None:

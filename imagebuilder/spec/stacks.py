@@ -20,12 +20,14 @@ class Stacks:
 
     def __init__(self, folder: Path) -> None:
         built_in = paths.BUILT_IN / "stacks"
-        self.built_in = _stack_files(built_in)
-        self.own = {} if folder.resolve() == built_in.resolve() else _stack_files(folder)
+        self.built_in, _ = _stack_files(built_in)
+        self.own, self.misnamed = ({}, {}) if folder.resolve() == built_in.resolve() else _stack_files(folder)
         self.document = cache(lambda path: read_document(path, StackEntries))
-        self._merged: dict[Path, Stack] = {}
+        self._merged: dict[Path, Stack | BadInput] = {}
 
     def find(self, name: str, where: str) -> Path:
+        if name in self.misnamed:
+            raise self.misnamed[name]
         if path := self.own.get(name) or self.built_in.get(name):
             return path
         known = sorted({*self.own, *self.built_in})
@@ -39,8 +41,13 @@ class Stacks:
         stack = Stack(name="")
         for ancestor in reversed(self.lineage(path)):
             if ancestor not in self._merged:
-                self._merged[ancestor] = extended(stack, self.document(ancestor))
-            stack = self._merged[ancestor]
+                try:
+                    self._merged[ancestor] = extended(stack, self.document(ancestor))
+                except BadInput as problem:
+                    self._merged[ancestor] = problem
+            if isinstance(merged := self._merged[ancestor], BadInput):
+                raise merged
+            stack = merged
         return stack
 
     def lineage(self, path: Path) -> list[Path]:
@@ -74,12 +81,17 @@ def yaml_files(folder: Path) -> list[Path]:
     return sorted([*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*.yml")])
 
 
-def _stack_files(folder: Path) -> dict[str, Path]:
+def _stack_files(folder: Path) -> tuple[dict[str, Path], dict[str, BadInput]]:
+    """Also what is wrong with the names of the others."""
     files: dict[str, Path] = {}
+    misnamed: dict[str, BadInput] = {}
     for path in yaml_files(folder):
-        with located(f"{shown(path)}: a stack is named after its file"):
-            name = slug(path.stem)
-        if name in files:
-            raise BadInput(f"{shown(files[name])} and {shown(path)} name the same stack", "Remove one.")
-        files[name] = path
-    return files
+        try:
+            with located(f"{shown(path)}: a stack is named after its file"):
+                name = slug(path.stem)
+            if name in files:
+                raise BadInput(f"{shown(files[name])} and {shown(path)} name the same stack", "Remove one.")
+            files[name] = path
+        except BadInput as problem:
+            misnamed[path.stem] = problem
+    return files, misnamed
