@@ -16,7 +16,7 @@ SUPPLIED = re.compile(
 DEFAULTS_ONLY = re.compile(r"_.*|blas|brotlipy|intel-openmp|mkl[-_](service|fft|random)|numpy-base|jpeg")
 # An export lists these because another package needed them. conda-forge's packages bring their own.
 SYSTEM = re.compile(
-    r"lib(?!rosa|cst|tmux|sass).*|ld_impl.*|xorg-.*|aws-c.*|.*-(base|bin|common|core)|bzip2|c-ares"
+    r"lib(?!rosa|cst|tmux|sass).*|ld_impl.*|xorg-.*|aws-c.*|bzip2|c-ares"
     r"|ca-certificates|cairo|dbus|expat|fontconfig|freetype|giflib|glib|gmp|gnutls|icu|keyutils|krb5|lame"
     r"|lcms2|lerc|llvm-openmp|lz4-c|mkl|mpc|mpfr|ncurses|nettle|openh264|openjpeg|openssl|pcre2?"
     r"|pthread-stubs|readline|sqlite|tbb|tk|tzdata|x26[45]|xz|yaml|zeromq|zlib|zlib-ng|zstd"

@@ -146,3 +146,43 @@ def test_shell_text_arrives_as_typed(stack):
 )
 def test_conda_specs_mean_the_same_to_the_solver(text):
     assert MatchSpec(conda_package(text)).name.normalized == name_of(text)
+
+
+GIT = "git+http://localhost/a.git"
+
+
+def test_a_childs_entry_replaces_its_parents_of_either_kind(write, stack):
+    write("stacks/parent.yaml", f"pip: ['a @ {GIT}/a', b==1]\nextensions: [c==1, 'd @ {GIT}/d']")
+    merged = stack(f"extends: parent\npip: [a==2, 'b @ {GIT}/b', 'c @ {GIT}/c', d==2]")
+    assert (merged.pip, merged.extensions, merged.constraints) == (("a==2",), ("d==2",), ())
+    assert [(each.name, each.extension) for each in merged.direct] == [("b", False), ("c", True)]
+
+
+def test_a_source_serves_the_requirements_of_its_name(write, stack):
+    write("stacks/a.txt", f"a[x]>=1\nb @ {GIT}@old\nc @ {GIT}/c")
+    merged = stack(f"requirements: a.txt\npip: ['a @ {GIT}/a', 'b @ {GIT}@new']\nextensions: c")
+    assert (merged.pip, merged.extensions, merged.constraints) == ((), (), ("a>=1",))
+    assert [(each.name, each.extras, each.ref, each.extension) for each in merged.direct] == [
+        ("a", ("x",), "", False),
+        ("b", (), "new", False),
+        ("c", (), "", True),
+    ]
+
+
+def test_overrides_replace_versions_and_sources(write, stack):
+    write("stacks/a.txt", f"a[x]==1; python_version > '3.9'\nb[y] @ {GIT}\nc")
+    write("stacks/parent.yaml", "requirements: a.txt\noverrides: a==2")
+    merged = stack("extends: parent\noverrides: [a==3, b<2, \"c; sys_platform == 'never'\"]")
+    assert (merged.pip, merged.direct) == (('a[x]==3; python_version > "3.9"', "b[y]<2"), ())
+    assert merged.overrides == ("a==3", "b<2", 'c; sys_platform == "never"')
+    assert merged.origins["b[y]<2"] == "stacks/team.yaml:2"
+
+
+def test_the_images_keys_and_each_steps_line(write, stack):
+    write("stacks/parent.yaml", "user: ann\nworkdir: /a\nlabels: {a: 1, b: 1}\nrun: make")
+    merged = stack("extends: parent\nworkdir: /b\nlabels: {b: 2}\nrun:\n  - make")
+    assert (merged.user, merged.workdir, merged.labels) == ("ann", "/b", {"a": "1", "b": "2"})
+    assert (merged.origins["run 1"], merged.origins["run 2"]) == (
+        "stacks/parent.yaml:4",
+        "stacks/team.yaml:5",
+    )
