@@ -10,7 +10,7 @@ from imagebuilder import paths
 from imagebuilder.credentials import is_secret_name, without_secrets
 from imagebuilder.errors import BadInput
 
-_MOST_PROBLEMS = 100
+MOST_PROBLEMS = 100
 
 
 def masked(text: str) -> str:
@@ -49,10 +49,10 @@ def all_at_once(problems: Iterable[BadInput]) -> BadInput:
     """Each is followed by its fix, unless that has been said."""
     distinct = list({problem.message: problem for problem in problems}.values())
     said: list[str] = []
-    for problem in distinct[:_MOST_PROBLEMS]:
+    for problem in distinct[:MOST_PROBLEMS]:
         said += [problem.message, *[problem.fix] * (problem.fix not in said)]
-    if len(distinct) > _MOST_PROBLEMS:
-        said.append(f"There are {len(distinct) - _MOST_PROBLEMS:,} more. Check that it is the right file.")
+    if len(distinct) > MOST_PROBLEMS:
+        said.append("There are more. Check that it is the right file.")
     return BadInput("\n".join(said[:-1]), said[-1])
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
 from imagebuilder.errors import BadInput
@@ -93,25 +92,19 @@ class ProjectFile:
         yield from self._in_files(self._dynamic.optional_dependencies.get(spelt, Files()))
 
     def group(self, name: str) -> Iterator[Line]:
-        for text in self.uv.dev_dependencies if name == "dev" else ():
-            yield Line(text, self.toml.where("dev-dependencies", text))
-        if self.groups[name] not in self.tables.dependency_groups:
-            return
-        # packaging follows the includes. It is given numbers, so that each requirement keeps its place.
-        lines: list[Line] = []
-        numbered: dict[str, list[str | dict[str, str]]] = {}
-        for group, items in self.tables.dependency_groups.items():
-            numbered[group] = []
-            for item in items:
-                numbered[group].append(str(len(lines)) if isinstance(item, str) else item)
+        """packaging's resolver loses each requirement's place, and repeats a group for each include of it."""
+        pending, seen = [name], {name}
+        for group in pending:  # it grows on the way
+            for text in self.uv.dev_dependencies if group == "dev" else ():
+                yield Line(text, self.toml.where("dev-dependencies", text))
+            for item in self.tables.dependency_groups.get(spelt := self.groups[group], ()):
                 if isinstance(item, str):
-                    lines.append(Line(item, self.toml.where("dependency-groups", group, item)))
-        try:
-            numbers = resolve_dependency_groups(numbered, name)
-        except* (ValueError, LookupError, TypeError, RecursionError) as errors:
-            where = self.toml.where("dependency-groups", self.groups[name])
-            raise BadInput(f"{where}: {errors.exceptions[0]}", "Correct the groups' includes.") from None
-        yield from (lines[int(number)] for number in dict.fromkeys(numbers))
+                    yield Line(item, self.toml.where("dependency-groups", spelt, item))
+                elif (included := canonicalize_name(item.get("include-group", ""))) not in seen:
+                    with located(self.toml.where("dependency-groups", spelt)):
+                        self.require_known("group", included)
+                    seen.add(included)
+                    pending.append(included)
 
     def require_known(self, kind: str, name: str) -> None:
         known = self.extras if kind == "extra" else self.groups

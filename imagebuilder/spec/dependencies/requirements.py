@@ -14,7 +14,7 @@ from imagebuilder.spec.dependencies.needs import Needs
 from imagebuilder.spec.direct import parse_direct
 from imagebuilder.spec.fields import existing_path
 from imagebuilder.spec.packages import pip_name_of
-from imagebuilder.spec.wording import quoted, shown
+from imagebuilder.spec.wording import MOST_PROBLEMS, quoted, shown
 from imagebuilder.spec.yamltree import read_text
 
 MOST_NESTED = 20
@@ -58,6 +58,8 @@ class RequirementsReader:
         self.done.add((path, constraints))
         name = shown(path)
         for number, line in logical_lines(path):
+            if len(self.needs.problems) > MOST_PROBLEMS:
+                return
             with self.needs.at(f"{name}:{number}"):
                 self.read_line(line, (*including, path), constraints=constraints)
 

@@ -19,7 +19,7 @@ PROJECT = """
     docs = ["sphinx"]
     [dependency-groups]
     dev = ["ruff", {include-group = "Test"}]
-    test = ["pytest"]
+    test = ["pytest", {include-group = "test"}]
 """
 
 
@@ -168,8 +168,7 @@ def test_uvs_constraints_overrides_and_exclusions(project):
         (PROJECT, "groups: x", "no group 'x'"),
         (SOURCES, "extras: [gpu, amd]", "the extra amd and the extra gpu conflict"),
         (SOURCES, "extras: amd", "pyproject.toml:9: torch's 'rocm6.4' build"),
-        ("[dependency-groups]\na = [{include-group = 'a'}]", "groups: a", "pyproject.toml:2: Cyclic"),
-        ("[dependency-groups]\na = [{include-group = 'b'}]", "groups: a", "pyproject.toml:2: "),
+        ("[dependency-groups]\na = [{include-group = 'b'}]", "groups: a", "2: pyproject.toml lists no"),
         ("[project]\ndynamic = ['dependencies']", "", "pip: ['-e ..']"),
         ("[tool.ruff]", "", "does not list"),
         ("[tool.poetry.dependencies]\nrich = '^13'", "", "poetry export"),

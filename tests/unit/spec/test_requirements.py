@@ -109,6 +109,11 @@ def test_every_problem_is_reported_at_once(write, read, refusal):
     assert places == ["stacks/team.yaml:2", "requirements.txt:1", "more.txt:2", "requirements.txt:3"]
 
 
+def test_a_file_of_another_kind_is_refused_briefly(read, refusal):
+    lines = refusal(read, "step,loss\n" * 100_000).splitlines()
+    assert (len(lines), lines[-1]) == (102, "There are more. Check that it is the right file.")
+
+
 def test_constraints_limit_without_asking(write, read):
     write("limits/all.txt", "numpy<2\nray[default]<3\ntorch==2.5.1+cu124\n-c more.txt")
     write("limits/more.txt", "six==1.16.0")
