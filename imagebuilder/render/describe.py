@@ -61,7 +61,7 @@ def named_packages(cell: CheckedCell, lock: Lock) -> str:
 
 
 def labels_for(
-    cell: CheckedCell, base: Base, manifest: Manifest, name: str, layers: list[str], week: str
+    cell: CheckedCell, manifest: Manifest, name: str, layers: list[str], week: str
 ) -> dict[str, str]:
     standard = {
         "title": manifest.stack,
@@ -72,9 +72,7 @@ def labels_for(
     }
     labels = {OCI_PREFIX + key: text for key, text in standard.items()} | manifest.labels()
     labels |= {LABEL_PREFIX + "layers": ",".join(layers), LABEL_PREFIX + "week": week}
-    # A base that imagebuilder built has its own, and a Dockerfile can only empty a label.
-    stale = {key: "" for key in base.labels if key.startswith(LABEL_PREFIX)}
-    return stale | {key: text for key, text in labels.items() if text} | dict(cell.stack.labels)
+    return {key: text for key, text in labels.items() if text} | dict(cell.stack.labels)
 
 
 def environment_for(cell: CheckedCell, base: Base) -> dict[str, str]:

@@ -8,7 +8,7 @@ import jinja2
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.compat.ops import plan_ops
-from imagebuilder.inimage.manifest import Manifest
+from imagebuilder.inimage.manifest import LABEL_PREFIX, Manifest
 from imagebuilder.lock.lockfile import Lock
 from imagebuilder.paths import BUILT_IN, PACKAGE
 from imagebuilder.render.base import Base
@@ -38,9 +38,11 @@ def render(cell: CheckedCell, lock: Lock, base: Base, week: str = "") -> Rendere
     manifest, name = manifest_for(cell, lock, base, ops), image_name(cell, lock, base)
     files = {**_fixed_files(), **plan.files, "about/named-packages.json": named_packages(cell, lock)}
     user = [Setting("USER", (cell.stack.user,))] if cell.stack.user else []
+    # A base that imagebuilder built has labels of its own, which a Dockerfile can only empty.
+    stale = {key: "" for key in base.labels if key.startswith(LABEL_PREFIX)}
 
     def described(manifest: Manifest) -> Rendered:
-        labels = labels_for(cell, base, manifest, name, plan.layers(plan.image.name), week)
+        labels = stale | labels_for(cell, manifest, name, plan.layers(plan.image.name), week)
         instructions = (*plan.image.instructions, Setting("LABEL", assignments(labels)), *user, *START)
         whole = plan.with_stages(replace(plan.image, instructions=instructions))
         whole = replace(whole, files={**files, "about/image.json": manifest.to_json()})
