@@ -1,7 +1,7 @@
-"""The newest combination that given machines can run."""
+"""The combinations that given machines can run, newest first."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from imagebuilder.compat import facts
 from imagebuilder.compat.checked import CheckedCell
@@ -14,18 +14,29 @@ from imagebuilder.errors import Refused
 from imagebuilder.spec.cell import Cell, Combination, Stack
 
 
+@dataclass(frozen=True)
+class Machines:
+    """Those that run an image, and the base that it is built on."""
+
+    base: str
+    real_os: str | None = None
+    driver: str | None = None
+
+    def known(self, gpus: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(gpu for gpu in gpus if not self.driver or first_branch(gpu) <= major(self.driver))
+
+    def check(self, cell: Cell) -> CheckedCell:
+        return check_cell(cell, self.base, self.driver, self.real_os)
+
+
 def pick(gpus: tuple[str, ...], driver: str | None, base: str, real_os: str | None = None) -> CheckedCell:
     """The newest torch, on its own build's toolkit, with the newest DeepSpeed."""
     require_served_hosts(gpus)
-    gpus = gpus or tuple(gpu for gpu in TRAINING_GPUS if not driver or first_branch(gpu) <= major(driver))
-    machines = Combination(gpus=gpus, deepspeed=newest(facts.deepspeed_releases()))
+    machines = Machines(base, real_os, driver)
+    gpus = gpus or machines.known(TRAINING_GPUS)
+    asked = Combination(gpus=gpus, deepspeed=newest(facts.deepspeed_releases()))
     failed = []
-    for torch, build, toolkits in _builds_newest_first():
-        candidates = (replace(machines, cuda=cuda, torch=torch, torch_build=build) for cuda in toolkits)
-        best = min(
-            (check_cell(Cell(Stack("pick"), versions), base, driver, real_os) for versions in candidates),
-            key=lambda cell: (len(cell.problems), len(cell.unknown), cell.versions.cudnn == "none"),
-        )
+    for best in each_build(Cell(Stack("pick"), asked), machines):
         if runs_on_machines(best, gpus):
             return best
         failed.append(best)
@@ -33,15 +44,25 @@ def pick(gpus: tuple[str, ...], driver: str | None, base: str, real_os: str | No
     raise Refused("No combination runs on these machines. The closest is this one.", refusal(closest))
 
 
-def _builds_newest_first() -> Iterator[tuple[str, str, list[str]]]:
-    """Builds that are known to exist and whose GPUs are known, each with the patches of its toolkit."""
+def each_build(cell: Cell, machines: Machines) -> Iterator[CheckedCell]:
+    """The cell at each build of torch, on the best patch of the build's toolkit. What it gives is kept."""
+    asked = cell.versions
+    for torch, build in _builds_newest_first(asked):
+        patches = [cuda for cuda in facts.images() if is_prefix(asked.cuda or cuda_of(build), cuda)]
+        candidates = (replace(asked, cuda=cuda, torch=torch, torch_build=build) for cuda in patches[::-1])
+        if checked := [machines.check(replace(cell, versions=versions)) for versions in candidates]:
+            yield min(checked, key=lambda c: (len(c.problems), len(c.unknown), c.versions.cudnn == "none"))
+
+
+def _builds_newest_first(asked: Combination) -> Iterator[tuple[str, str]]:
+    """Builds that are known to exist and whose GPUs are known, PyPI's first."""
     for torch in sorted(facts.torch_builds(), key=numbers, reverse=True):
-        builds = facts.torch_builds()[torch]
+        builds = facts.torch_builds()[torch] if is_prefix(asked.torch or torch, torch) else {}
         for name in sorted(builds, key=lambda name: (builds[name].pypi, name), reverse=True):
-            if builds[name].build.sure and builds[name].gpus.sure:
-                patches = [cuda for cuda in facts.images() if is_prefix(cuda_of(name), cuda)]
-                if patches:
-                    yield torch, name, patches[::-1]
+            if asked.torch_build == name or (
+                not asked.torch_build and builds[name].build.sure and builds[name].gpus.sure
+            ):
+                yield torch, name
 
 
 def _doubts_driver(cell: CheckedCell) -> bool:
