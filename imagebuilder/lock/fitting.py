@@ -12,7 +12,8 @@ from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.fallback import FarFallbacks
 from imagebuilder.lock.held import HeldBack
 from imagebuilder.lock.request import LOCKING
-from imagebuilder.lock.wheels import WheelResolver
+from imagebuilder.lock.sides import narrowed
+from imagebuilder.lock.wheels import Found, Unsolved, WheelResolver
 from imagebuilder.spec.packages import name_of
 
 BUILDS_RUST = re.compile(r"(maturin|setuptools[-_.]rust)\b", re.IGNORECASE)
@@ -36,7 +37,7 @@ class Fitting:
         beside = {f"{name}=={version}": "conda installs it" for name, version in self.from_conda.items()}
         beside |= self._own.caps(request)
         self.held.reasons.why.update(beside)
-        self.constraints = [*request.constraints, *beside]
+        self._constraints = [*request.constraints, *beside]
         self.resolved = self._solve([], [])
 
     def workable(self) -> Resolved:
@@ -60,6 +61,37 @@ class Fitting:
         while any(self._fits([floor]) for floor in self.held.needless_fallbacks(self.workable())):
             pass
         return self.resolved
+
+    def for_building(self) -> dict[str, Found]:
+        """What the sources are built with. Those of them that are in the image too have its versions."""
+        reasons, found = self.held.reasons, self.resolved.found
+        exactly = [
+            f"{name}=={each.pin.version}" for name, each in found.items() if name not in self.from_conda
+        ]
+        # As in pip and uv, the stack's constraints do not bind what is only built with.
+        added = [text for text in self._constraints if text in reasons.why or text not in reasons.origins]
+        try:
+            return self.resolver.resolve(self.resolved.build_requires, constraints=added + exactly)
+        except Unsolved as whole:
+            owners = {
+                text: n for n, archive in self.resolved.archives.items() for text in archive.build_requires
+            }
+
+            def origin(text: str) -> str:
+                if name := owners.get(text):
+                    release = f"{name} {found[name].pin.version}"
+                    return f"for building {release}, which has no wheel for Python {reasons.request.python}"
+                return "in the image" if text in exactly else reasons.origin(text)
+
+            conflict = narrowed(whole, origin)
+        sources = [owners[side] for side in conflict.sides if side in owners]
+        raise Conflict(
+            conflict.message,
+            "Ask for a release that has a wheel, or give the cell a Python that this one has wheels for.",
+            proof=conflict.proof,
+            packages=(*sources, *conflict.packages, "python"),
+            sides=reasons.stacks_own(*sources),
+        )
 
     def _avoid_rust(self) -> None:
         """An old release often has wheels for older Pythons only, and uv then takes its source."""
@@ -107,5 +139,5 @@ class Fitting:
         return False
 
     def _solve(self, floors: list[str], capped: list[Clash]) -> Resolved:
-        constraints = [*self.constraints, *floors, *(clash.cap for clash in capped)]
+        constraints = [*self._constraints, *floors, *(clash.cap for clash in capped)]
         return self._own.resolve_wheels(self.held.request, self.for_compiled, self.resolver, constraints)

@@ -138,7 +138,7 @@ class HeldBack:
         rest = (self.named.keys() & resolved.found.keys()) - {name}
         stack = [f"{n}>={version_of(n, resolved)}" for n in sorted(rest)]
         return self.conflict([*wanted, *cell], resolved, bare=True) or self.conflict(
-            [*wanted, *self.request.pip, *self.request.extensions, *stack], resolved
+            [*stack, *wanted, *self.request.pip, *self.request.extensions], resolved
         )
 
     def conflict(self, requirements: list[str], resolved: Resolved, bare: bool = False) -> Refused | None:

@@ -36,6 +36,12 @@ def blames_python(proof: str) -> bool:
     return bool(re.search(r"Python(?:[<>=!]| version| ABI| implementation)", proof))
 
 
+def python_needed(proof: str) -> Claim | None:
+    """The last such claim, which is of the oldest releases."""
+    found = re.findall(r"(\S+) (?:depends on|requires) (Python ?[<>=!~]\S*[\w*])", _plain(proof))
+    return Claim(*found[-1]) if found else None
+
+
 def brief(proof: str) -> str:
     steps = re.sub(r"(?s)^.*?(?=Because|Failed to)|\n\s*hint:.*", "", _plain(proof))
     *earlier, last = re.split(r"\n\s*And because ", _FOREGONE.sub("", steps))

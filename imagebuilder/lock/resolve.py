@@ -117,11 +117,7 @@ def _wheels(fitting: Fitting) -> tuple[Lock, list[str]]:
     held, from_conda, resolved = fitting.held, fitting.from_conda, fitting.best()
     found = {name: each for name, each in resolved.found.items() if name not in from_conda}
     archives = {name: archive for name, archive in resolved.archives.items() if name in found}
-    exactly = [f"{name}=={each.pin.version}" for name, each in found.items()]
-    # As in pip and uv, the stack's constraints do not bind what is only built with.
-    why, origins = held.reasons.why, held.reasons.origins
-    constraints = [text for text in fitting.constraints if text in why or text not in origins]
-    build = fitting.resolver.resolve(resolved.build_requires, constraints=constraints + exactly)
+    build = fitting.for_building()
     return Lock(
         held.request,
         Packages(wheels=_pins(found, from_conda), build=_pins(build, from_conda)),

@@ -8,7 +8,7 @@ from functools import partial
 
 from imagebuilder.errors import Refused
 from imagebuilder.lock.conflict import Conflict, fewest, sentence
-from imagebuilder.lock.proof import blames_python, brief, claims
+from imagebuilder.lock.proof import blames_python, brief, claims, python_needed
 from imagebuilder.lock.wheels import Unsolved
 from imagebuilder.spec.packages import pip_name_of
 
@@ -26,6 +26,10 @@ def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Conflict:
     sides.sort(key=lambda text: (pip_name_of(text) == contested, pip_name_of(text) in SET_BY_THE_CELL))
     names = [*map(pip_name_of, sides), contested, "python" * blames_python(proof)]
     detail = f"{' and '.join(needs)}." if needs else brief(proof)
+    if not sides[1:] and (need := python_needed(proof)):
+        python = f"Python {whole.resolver.python} (the cell)"
+        message = f"{sides[0]} ({origin(sides[0])}) conflicts with {python}.\n{need.who} needs {need.needs}."
+        return Conflict(message, proof=whole.proof, packages=filter(None, names), sides=sides)
     is_obvious = len(sides) > 1 and len(set(map(pip_name_of, sides))) == 1
     message = sentence(sides, origin) + ("" if is_obvious else f"\n{detail}")
     packages = filter(None, dict.fromkeys(names))
@@ -72,9 +76,11 @@ def _ask(
     whole: Unsolved, sides: list[str], *, constraints: Iterable[str] = (), overrides: Iterable[str] = ()
 ) -> dict[str, str]:
     # An override that is left out still lifts the others' pins, or they would make a new conflict.
-    kept = [text if text in sides else pip_name_of(text) for text in whole.resolver.overrides]
+    lifted = [text if text in sides else pip_name_of(text) for text in whole.resolver.overrides]
     limits = [text for text in whole.options.get("constraints", ()) if text in sides]
-    return replace(whole.resolver, overrides=[*kept, *overrides]).versions(
+    # What the sides' newest releases need says most.
+    keep = [pin for pin in whole.resolver.keep if pin.name not in map(pip_name_of, sides)]
+    return replace(whole.resolver, keep=keep, overrides=[*lifted, *overrides]).versions(
         [text for text in whole.requirements if text in sides],
         **whole.options | {"constraints": [*limits, *constraints]},
     )

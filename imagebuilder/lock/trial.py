@@ -7,7 +7,7 @@ from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.errors import Refused
 from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
-from imagebuilder.lock.lockfile import Pin, Request
+from imagebuilder.lock.lockfile import Pin
 from imagebuilder.lock.reasons import Reasons
 from imagebuilder.lock.request import request_for
 from imagebuilder.lock.shared import sharing
@@ -21,8 +21,9 @@ from imagebuilder.spec.sources import TORCH_FAMILY
 
 def trial(cell: CheckedCell, site: Site) -> dict[str, str]:
     """Each package's version. Raises `Refused` where locking would refuse the wheels."""
+    reasons = Reasons(request_for(cell), origins=cell.stack.origins)
     start = nearest_built_in(cell)
-    return _versions(request_for(cell), site, start.packages.wheels if start else ())
+    return _versions(reasons, site, start.packages.wheels if start else ())
 
 
 def left_free(
@@ -45,15 +46,18 @@ def left_free(
     refusals = []
     for python in pythons or [fixed.python]:
         try:
-            return _versions(replace(free, python=python), site, ()) | {"python": python}
+            reasons = Reasons(replace(free, python=python), origins=stack.origins)
+            return _versions(reasons, site, ()) | {"python": python}
         except Refused as refusal:
             refusals.append(refusal)
     raise refusals[0]
 
 
-def _versions(request: Request, site: Site, kept: Sequence[Pin]) -> dict[str, str]:
+def _versions(reasons: Reasons, site: Site, kept: Sequence[Pin]) -> dict[str, str]:
     with site_network(site), sharing():
-        plain = resolver_for(request, site)
+        plain = resolver_for(reasons.request, site)
         keeper = replace(plain, keep=kept)
-        resolved = Fitting(HeldBack(Reasons(request), plain, kept), keeper, keeper).workable()
+        fitting = Fitting(HeldBack(reasons, plain, kept), keeper, keeper)
+        resolved = fitting.workable()
+        fitting.for_building()
     return {name: each.pin.version for name, each in resolved.found.items()}

@@ -1,6 +1,5 @@
 """Gives a conflict its next step: changes to the stack that are shown to resolve, and the proof's log."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -23,7 +22,6 @@ from imagebuilder.spec.sources import TORCH_FAMILY
 
 # Binaries are compiled against one torch, so a pin on these is seldom too tight.
 NEVER_SUGGESTED = (*TORCH_FAMILY, "triton")
-CAPPED = re.compile(r"(?:<|==)\S*$")  # a lower bound is there because something would be missing
 
 
 def with_next_step(conflict: Conflict, cell: CheckedCell, site: Site) -> Conflict:
@@ -63,17 +61,22 @@ def _shown_to_resolve(conflict: Conflict, cell: CheckedCell, site: Site) -> Iter
                 break
 
     demanding = [side for side in conflict.sides if pip_name_of(side) != name]
-    if (
-        demanding
-        and any(map(CAPPED.search, conflict.needs))
-        and name not in (*NEVER_SUGGESTED, *map(pip_name_of, stack.overrides))
-    ):
+    if demanding and conflict.needs and name not in (*NEVER_SUGGESTED, *map(pip_name_of, stack.overrides)):
         wanted_too = (str(parse(side).specifier) for side in conflict.sides if side not in demanding)
         override = name + ",".join(filter(None, wanted_too))
-        if version := taken(replace(stack, overrides=(*stack.overrides, override)), name):
+        version = taken(replace(stack, overrides=(*stack.overrides, override)), name)
+        if version and not any(_is_below(version, need) for need in conflict.needs):
             line = f"overrides: [{_in_yaml(override if override != name else f'{name}=={version}')}]"
             who = " and ".join(map(pip_name_of, demanding))
             yield f"If you know {who} to work with {name} {version}, `{line}` in {stack.name} resolves."
+
+
+def _is_below(version: str, need: str) -> bool:
+    """A lower bound is there because older releases lack something, so it is never just too tight."""
+    bounds = parse(need.partition(" needs ")[2].partition(" or ")[0]).specifier
+    return any(
+        each.operator in (">", ">=") and not each.contains(version, prereleases=True) for each in bounds
+    )
 
 
 def _in_yaml(requirement: object) -> str:
@@ -82,9 +85,9 @@ def _in_yaml(requirement: object) -> str:
 
 
 def _general(conflict: Conflict, cell: CheckedCell) -> str:
-    if len(conflict.sides) == 1:
+    if len(conflict.packages) == 1 == len(conflict.sides):
         return "Correct that requirement, or take it out."
-    if all(side in cell.stack.origins for side in conflict.sides):
+    if "python" not in conflict.packages and all(side in cell.stack.origins for side in conflict.sides):
         return "Loosen or remove one side."
     return "Loosen the stack's side, or change the cell's versions in the matrix."
 

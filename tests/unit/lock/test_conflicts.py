@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.lock.proof import claims
-from tests.stand_ins.index import metadata, sdist
+from tests.stand_ins.index import metadata, sdist, wheel
 from tests.unit.lock.test_upgrade import NOW, upload, write_channel
 from tests.unit.lock.test_workable import CONDA, TORCH
 
-SHARED = ["core 1 30", "core 2 30", "old 1 30 core<2", "new 1 30 core>=2", "bystander 1 30 core"]
+SHARED = ["core 1 30", "core 2 30", "old 1 30 core<2", "new 1 30 core>=2,<3", "bystander 1 30 core"]
 
 
 def error(said):
@@ -33,7 +33,7 @@ def test_a_conflict_with_torch_is_not_blamed_on_torchvision_and_its_proof_is_log
 def test_a_pin_that_is_too_tight_gets_an_override_that_works(lock):
     _, said, _ = lock("bystander new old", TORCH + SHARED)
     assert "bystander" not in said
-    assert all(text in error(said)[1] for text in ("old 1 needs core<2", "new 1 needs core>=2"))
+    assert all(text in error(said)[1] for text in ("old 1 needs core<2", "new 1 needs core>=2,<3"))
     status, _, locked = lock("bystander new old", more=re.search(r"`(overrides: .*?)`", said)[1])
     assert (status, locked["core"]) == (0, "2")
 
@@ -99,3 +99,23 @@ def test_a_source_in_rust_gives_way_to_a_wheel_or_is_refused(lock):
     status, said, _ = lock("tokens>1", [*TORCH, "tokens 1 30", "maturin 1 30"])
     assert (status, "tokens 2 (stacks/own.yaml:1), which has no wheel for Python 3.12" in said) == (1, True)
     assert lock("tokens")[2]["tokens"] == "1"
+
+
+@pytest.mark.full
+def test_a_conflict_among_build_requirements_names_the_source(lock):
+    files = {
+        "PKG-INFO": metadata("legacy", "1", []).replace("2.1", "2.2"),
+        "pyproject.toml": '[build-system]\nrequires = ["core==1"]',
+    }
+    upload(lock.index, sdist("legacy", "1", files), NOW)
+    _, said, _ = lock("legacy new", TORCH + SHARED)
+    assert "core==1 (for building legacy 1, which has no wheel for Python 3.12)" in error(said)[0]
+    assert "core==2 (in the image)" in error(said)[0]
+
+
+@pytest.mark.full
+def test_the_cells_python_is_named_as_a_side(lock):
+    upload(lock.index, wheel("modern", "1"), NOW, **{"requires-python": ">=3.14"})
+    _, said, _ = lock("modern", TORCH)
+    assert error(said)[0] == "modern (stacks/own.yaml:1) conflicts with Python 3.12 (the cell)."
+    assert "needs Python>=3.14" in error(said)[1]
