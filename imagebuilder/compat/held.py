@@ -70,5 +70,6 @@ def pins_for(v: Combination, stack: Stack) -> tuple[str, ...]:
 
 
 def preferences(v: Combination, stack: Stack) -> list[Limit]:
-    installed = asks_of(stack, v).installed
+    """A package from an address has the one version that the stack chose."""
+    installed = asks_of(stack, v).installed.keys() - {each.name for each in stack.direct}
     return [limit for limit in applying("preference", v) if parse(limit.requirement).name in installed]

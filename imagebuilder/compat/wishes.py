@@ -17,8 +17,9 @@ def meets(stack: Stack, key: str, version: str) -> bool:
 
 
 def wished_build(stack: Stack, v: Combination) -> str | None:
+    """A build that the stack needs comes before one that it is only offered."""
     asks = asks_of(stack, v)
-    wishes = [wish for wish in stack.wishes if wish.key == "torch_build"]
+    wishes = sorted((w for w in stack.wishes if w.key == "torch_build"), key=lambda wish: not wish.needed)
     named = [ask.build for name in TORCH_FAMILY for ask in asks.on(name) if ask.build]
     return next(iter([*named, *(wish.value for wish in wishes)]), None)
 
@@ -51,8 +52,12 @@ def _cuda(wish: Wish, v: Combination) -> Iterator[Problem | Note]:
 
 def _build(wish: Wish, v: Combination) -> Iterator[Problem | Note]:
     if v.torch_build and v.torch_build != wish.value:
-        message = f"{wish.origin} asks for torch's {wish.value} build, and the cell has {v.torch_build}."
-        yield _unmet(message, f"=={cuda_of(wish.value)}", ("torch_build", "cuda", "torch"), v)
+        other = f"torch's {wish.value} build, and the cell has {v.torch_build}."
+        if wish.needed:
+            blamed = ("torch_build", "cuda", "torch")
+            yield _unmet(f"{wish.origin} asks for {other}", f"=={cuda_of(wish.value)}", blamed, v)
+        else:
+            yield Note(f"{wish.origin} offers {other}")
 
 
 def _unmet(message: str, cuda: str, blamed: tuple[str, ...], v: Combination) -> Problem | Note:

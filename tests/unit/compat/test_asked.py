@@ -122,6 +122,12 @@ def test_a_wish_is_met_where_the_matrix_is_silent_and_refused_where_it_is_not(ke
     assert not nearest(stated).problems
 
 
+def test_an_offered_build_is_taken_where_it_exists_and_holds_torch_back_nowhere():
+    offer = wish("torch_build", "cu118", needed=False)
+    assert judged({"torch": "2.5.1"}, **offer).versions.torch_build == "cu118"
+    assert judged({"deepspeed": "0.20.4"}, **offer).versions == judged({"deepspeed": "0.20.4"}).versions
+
+
 def test_a_build_in_a_requirement_chooses_the_toolkit():
     v = judged({"deepspeed": "0.20.4"}, pip=("torch==2.9.0+cu130",)).versions
     assert (v.torch, v.torch_build, v.cuda[:4]) == ("2.9.0", "cu130", "13.0")
@@ -132,12 +138,21 @@ def test_a_build_in_a_requirement_chooses_the_toolkit():
     [
         wish("cuda", "==11.7.*"),
         wish("torch_build", "cu117"),
+        wish("torch_build", "cu118", needed=False),
         wish("cuda", "==11.8.*") | {"overrides": ("torch==2.8.0",)},
     ],
 )
 def test_a_wish_that_need_not_be_met_is_a_note(stack):
     cell = judged(TORCH_2_8, **stack)
     assert not cell.problems and cell.notes[0].startswith("file:3")
+
+
+def test_a_preferred_range_is_not_put_on_a_package_from_git():
+    assert "transformers<4.51" in judged(OLD, pip=("transformers",)).derived.pins
+    assert (
+        "transformers<4.51"
+        not in judged(OLD, pip=("transformers",), direct=from_git("transformers")).derived.pins
+    )
 
 
 def test_a_fork_of_deepspeed_is_taken_for_the_cells_release():
