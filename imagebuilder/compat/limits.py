@@ -89,12 +89,11 @@ def known_clashes() -> list[Clash]:
     found = [Clash(**entry) for entry in _hidden_limits()["clash"]]
     for series in _hidden_limits()["series"]:
         name, source = series["package"], series["source"]
-        why = f"each release of {name} is compiled for one release of torch"
         for first, torch in series["torch"].items():
-            found += [
-                Clash("torch", torch, name, first, why, source),
-                Clash(name, first, "torch", torch, why, source),
-            ]
+            found.append(Clash("torch", torch, name, first, f"{name} was compiled for a newer torch", source))
+            found.append(
+                Clash(name, first, "torch", torch, f"{name} was compiled for an older torch", source)
+            )
     return found
 
 
