@@ -1,12 +1,11 @@
 """NVIDIA cells: what one leaves out, what follows from its versions, and the rules that it must meet."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from imagebuilder.compat import facts
-from imagebuilder.compat.bound import bound_to_torch
+from imagebuilder.compat.candidates import full_cuda, toolkits_for, torches_for
 from imagebuilder.compat.checked import CheckedCell, Derived, Findings, Note, Problem, Unknown
-from imagebuilder.compat.extensions import known_extensions
 from imagebuilder.compat.held import companion, pins_for
 from imagebuilder.compat.limits import applying
 from imagebuilder.compat.machines import driver_rules, host_problems, min_driver
@@ -19,7 +18,6 @@ from imagebuilder.compat.versions import (
     in_range,
     minor_release,
     newest,
-    newest_patch,
     numbers,
 )
 from imagebuilder.compat.wishes import meets, wished_build
@@ -41,12 +39,12 @@ def releases() -> Collection[str]:
 def settle(cell: Cell, judge: Callable[[Combination], CheckedCell]) -> Combination:
     """Where CUDA or torch is left open, the best choice that works, or failing that the least bad."""
     asked, stack = cell.versions, cell.stack
-    torches = [asked.torch] if asked.torch else _torches_for(cell)
+    torches = [asked.torch] if asked.torch else torches_for(cell)
     if asked.cuda and len(torches) == 1:
         return _complete(asked, stack)
     tried = []
     for torch in torches:
-        for cuda in [asked.cuda] if asked.cuda else _toolkits_for(replace(asked, torch=torch), stack):
+        for cuda in [asked.cuda] if asked.cuda else toolkits_for(replace(asked, torch=torch), stack):
             checked = judge(_complete(replace(asked, torch=torch, cuda=cuda), stack))
             # A given torch keeps its usual toolkit even if a detail of that build is unverified.
             if not checked.problems and ((asked.torch and not checked.driver) or not checked.unknown):
@@ -55,23 +53,9 @@ def settle(cell: Cell, judge: Callable[[Combination], CheckedCell]) -> Combinati
     return min(tried, key=lambda checked: (len(checked.problems), len(checked.unknown))).versions
 
 
-def _torches_for(cell: Cell) -> Sequence[str | None]:
-    """Newest first, for a cell that names none; [None] if it can go without."""
-    asked, stack = cell.versions, cell.stack
-    bound = bound_to_torch(stack, asked)
-    compiles = (
-        stack.extensions or any(each.extension for each in stack.direct) or known_extensions(stack, asked)
-    )
-    # In a matrix, a cell without torch leaves it to the resolver. A bare question asks which one fits.
-    if not (asked.deepspeed or asked.torch_build or compiles or (bound and not cell.origin)):
-        return [None]
-    releases = list(facts.torch_builds())[::-1]
-    return releases if bound else list(dict.fromkeys(map(minor_release, releases)))
-
-
 def _complete(asked: Combination, stack: Stack) -> Combination:
     """`asked` has a cuda. Nothing here looks at the base, so a cell has one id on both."""
-    cuda = _full_cuda(asked.cuda or "")
+    cuda = full_cuda(asked.cuda or "")
     torch = asked.torch and in_full(asked.torch, facts.torch_builds())
     deepspeed = asked.deepspeed and in_full(asked.deepspeed, facts.deepspeed_releases())
     os, cudnn = _os_and_cudnn(cuda, asked)
@@ -89,11 +73,6 @@ def _complete(asked: Combination, stack: Stack) -> Combination:
         deepspeed=deepspeed,
     )
     return v if v.gpus else replace(v, gpus=_default_gpus(v))
-
-
-def _full_cuda(cuda: str) -> str:
-    """The newest patch, preferring those with a tag."""
-    return newest_patch(cuda, facts.images()) or in_full(cuda, facts.toolkits())
 
 
 def _os_and_cudnn(cuda: str, asked: Combination) -> tuple[str, str]:
@@ -148,23 +127,6 @@ def _deepspeed_rejects_toolkit(v: Combination) -> bool:
     pair = {minor_release(v.cuda), cuda_of(v.torch_build)}
     tolerated = any(all(in_range(cuda, limit.cuda) for cuda in pair) for limit in applying("tolerance", v))
     return len(pair) > 1 and not tolerated
-
-
-def _toolkits_for(asked: Combination, stack: Stack) -> list[str]:
-    """For a cell that names none, best first: what the stack wishes, then torch's builds, PyPI's ahead."""
-    torch = newest_patch(asked.torch or "", facts.torch_builds()) or ""
-    builds = [
-        build
-        for build in sorted(facts.torch_builds().get(torch, {}).values(), key=lambda b: (b.pypi, b.gpus.sure))
-        if build.build.sure and all(runs_on(build, gpu) is not False for gpu in asked.gpus)
-    ]
-    names = [asked.torch_build] if asked.torch_build else [build.build.value for build in builds]
-    tagged = [cuda for cuda, images in facts.images().items() if any(image.tag.sure for image in images)]
-    releases = sorted({minor_release(cuda) for cuda in tagged}, key=numbers) + [cuda_of(n) for n in names]
-    wished = wished_build(stack, asked)
-    releases += [cuda_of(name) for name in names if name == wished]
-    releases.sort(key=lambda release: meets(stack, "cuda", release))
-    return list(dict.fromkeys(newest_patch(r, tagged) or _full_cuda(r) for r in reversed(releases)))
 
 
 def rules(cell: CheckedCell) -> Findings:

@@ -128,6 +128,13 @@ def test_an_offered_build_is_taken_where_it_exists_and_holds_torch_back_nowhere(
     assert judged({"deepspeed": "0.20.4"}, **offer).versions == judged({"deepspeed": "0.20.4"}).versions
 
 
+def test_a_needed_build_gives_the_cell_a_torch():
+    assert (
+        judged({"cuda": "12.6.3"}, pip=("torch",), **wish("torch_build", "cu126")).versions.torch_build
+        == "cu126"
+    )
+
+
 def test_a_build_in_a_requirement_chooses_the_toolkit():
     v = judged({"deepspeed": "0.20.4"}, pip=("torch==2.9.0+cu130",)).versions
     assert (v.torch, v.torch_build, v.cuda[:4]) == ("2.9.0", "cu130", "13.0")
