@@ -71,8 +71,9 @@ def _asks(
         "override": overrides,
     }.items():
         for text in applying(texts):
-            if (name := pip_name_of(text)) not in overridden or kind == "override":
-                by_name[name] = (*by_name.get(name, ()), Ask(kind, text))
+            earlier = by_name.get(name := pip_name_of(text), ())
+            if (name not in overridden or kind == "override") and all(ask.text != text for ask in earlier):
+                by_name[name] = (*earlier, Ask(kind, text))
     installed: dict[str, list[Requirement]] = {}
     for text in applying(requirements):
         if (name := pip_name_of(text)) in by_name:

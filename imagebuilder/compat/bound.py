@@ -74,7 +74,7 @@ def _choices(cell: CheckedCell) -> Iterator[tuple[str, Choice]]:
             v.python or "",
             str(major(cuda_of(v.torch_build) if v.torch_build else v.release)),
             (*numpy, *(ask.text for ask in asks.on("numpy"))),
-            asks.overridden,
+            asks.overridden - {"torch"} if name in TORCH_FAMILY else asks.overridden,  # they would not load
         )
         torchs_own = (Ask("requirement", f"triton{triton}"),) if name == "triton" else ()
         if choice := choose(name, asks.on(name) + torchs_own, setting):
@@ -102,6 +102,8 @@ def _refusal(cell: CheckedCell, name: str, choice: Choice) -> Problem:
     if choice.has_other_torch and (torches := _torches_for(name, asks)):
         more = " and some older" * (len(torches) > MOST_TORCHES_NAMED)
         fix = f"It fits torch {', '.join(torches[:MOST_TORCHES_NAMED])}{more}."
+    if name in TORCH_FAMILY:
+        fix += f" With `overrides: [{name}]`, the stack takes the one that goes with the cell's torch."
     last = next(iter(releases_of(name)))
     if not cannot_be_met(*(ask.text for ask in asks), f"{name}>{last}"):
         fix += f" The tables end at {name} {last}; ask for {name}>{last} to try a later one."

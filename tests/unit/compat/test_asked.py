@@ -93,6 +93,15 @@ def test_an_override_lifts_what_it_explains_and_nothing_else(versions, pip, over
         assert any(doubt in text for text in after.unknown) if doubt else not after.unknown
 
 
+def test_an_override_of_torch_does_not_keep_the_torchvision_of_another():
+    old = ("torch==2.0.1", "torchvision==0.15.2")
+    versions = TORCH_2_8 | {"python": "3.11"}
+    (problem,) = judged(versions, pip=old, constraints=old, overrides=("torch",)).problems
+    assert problem.message.count("torchvision==0.15.2") == 1 and "overrides: [torchvision]" in problem.fix
+    cell = judged(versions, pip=old, overrides=("torch", "torchvision"))
+    assert (cell.problems, cell.derived.torchvision) == ((), "0.23.0")
+
+
 def test_what_an_override_lifts_is_no_longer_derived():
     assert "numpy<2" not in judged(OLD, overrides=("numpy>=2",)).derived.pins
     assert "numpy<2" in judged(OLD, overrides=("numpy>=1.20",)).derived.pins
