@@ -105,3 +105,18 @@ def test_a_stacks_own_package_is_unknown_until_it_is_locked(check):
     store_lock(cell)
     assert check("")["unknown"] == []
     assert "einops" in check("--pip einops")["unknown"][0]
+
+
+def test_the_lines_that_the_refusal_of_apex_prints_lift_it(check):
+    project("pip: apex", V100)
+    extension, recipe, from_pypi = check("")["problems"][0]["fix"].split("`")[1::2]
+    for lines in (f"{extension}, {recipe}", from_pypi):
+        Path("stacks/mine.yaml").write_text(f"{{pip: apex, {lines}}}")
+        assert check("")["ok"]
+
+
+def test_an_extra_index_above_ordinary_packages_leaves_the_cell_alone(check):
+    project("requirements: requirements.txt", "cuda: 13.0.2, torch: 2.14.1")
+    Path("stacks/requirements.txt").write_text("--extra-index-url https://127.0.0.1:9/whl/cu118/\neinops\n")
+    answer = check("")
+    assert answer["ok"] and answer["cells"][0]["torch_build"] == "cu130"
