@@ -19,6 +19,9 @@ def own_instructions(stack: Stack, base: Base) -> list[Instruction]:
     runs = _runs(stack)
     if stack.user:
         runs = _for_user(runs, stack.user, is_made_by_a_step=any(map(MAKES_A_USER.search, stack.run)))
+    elif stack.workdir:
+        why = "Podman keeps no folder that WORKDIR alone has made."
+        runs.insert(0, Run(("/bin/touch .",), why=why, layer="workdir"))
     return [*_workdir(stack, base), *runs]
 
 
