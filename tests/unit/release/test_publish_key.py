@@ -23,6 +23,8 @@ from imagebuilder.render.describe import labels_for
 from imagebuilder.site.settings import Settings
 from imagebuilder.spec.accelerators import SLIM_BASE
 from imagebuilder.spec.cell import Stack, StackCheck, StackFile
+from imagebuilder.spec.direct import Direct
+from imagebuilder.spec.recipes import RecipeEntry
 from tests.cells import built_in_cells, default_cell, lock_of
 
 CELL = default_cell("llm-train")
@@ -34,7 +36,11 @@ def key(cell=CELL, lock=None, *, base_digest=DIGEST, week="2027-W01", default=Tr
     return publish_key(cell, lock, Settings(**settings), base_digest=base_digest, week=week, default=default)
 
 
-@pytest.mark.parametrize("field", [field.name for field in fields(Stack)])
+# Wishes only judge the cell, and an index counts by its alias, wherever it is.
+MATTER = [field.name for field in fields(Stack) if field.compare and field.name not in ("wishes", "indexes")]
+
+
+@pytest.mark.parametrize("field", MATTER)
 def test_changing_any_field_of_a_stack_calls_for_a_new_image(field, tmp_path):
     (tmp_path / "motd").write_text("hello")
     changes = {
@@ -51,6 +57,13 @@ def test_changing_any_field_of_a_stack_calls_for_a_new_image(field, tmp_path):
         "files": (StackFile(tmp_path / "motd", "/etc/motd"),),
         "run": ("true",),
         "checks": (StackCheck("own", "true"),),
+        "direct": (Direct("git", "http://127.0.0.1:1/tool.git", "tool"),),
+        "constraints": ("tqdm<99",),
+        "overrides": ("tqdm<99",),
+        "recipes": {"deepspeed": RecipeEntry(environment={"A": "b"})},
+        "user": "trainer",
+        "workdir": "/app",
+        "labels": {"team": "vision"},
     }
     assert key(default_cell("llm-train", **{field: changes[field]})) != key()
 
