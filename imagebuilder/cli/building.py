@@ -14,7 +14,7 @@ from imagebuilder.errors import BadInput, Failure
 lazy from imagebuilder.cli.progress import BuildProgress
 lazy from imagebuilder.inimage.checks.result import CheckResult, as_document, count
 lazy from imagebuilder.pipeline.actions import job_summary
-lazy from imagebuilder.pipeline.batch import build_cells
+lazy from imagebuilder.pipeline.batch import build_cells, require_buildable
 lazy from imagebuilder.pipeline.build import Built
 lazy from imagebuilder.pipeline.cells import Selection, require_possible, select_cells
 lazy from imagebuilder.pipeline.prepare import Options
@@ -61,12 +61,14 @@ def build_command(
     cells = select_cells(selection, every=False, base=settings.base, real_os=settings.real_os)
     if debug and len(cells) > 1:
         raise BadInput(f"--debug takes one cell, not {len(cells)}.", "Choose it with --stack and versions.")
-    if all(cell.problems for cell in cells):
+    options = Options(test=not no_test, require_gpu=bool(require), **for_build)
+    if len(cells) == 1:
+        require_buildable(cells[0], settings, options, say)
+    elif all(cell.problems for cell in cells):
         require_possible(cells)
     if junit:
         prepare_junit_file(junit, force)
 
-    options = Options(test=not no_test, require_gpu=bool(require), **for_build)
     images: list[dict[str, Any]] = []
     results, status = {}, 0
     with BuildProgress(redraws=not debug) as progress:

@@ -10,6 +10,8 @@ from imagebuilder.errors import Failure, machine_failure
 from imagebuilder.pipeline.build import Built, disk_needed, finish_build, make_image
 from imagebuilder.pipeline.cells import require_possible
 from imagebuilder.pipeline.prepare import Options, PreparedCell, Progress, prepare_cell
+from imagebuilder.pipeline.resolving_entry import require_resolvable
+from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import Settings
 
 # For downloading and compressing. Compilers take turns, and are sized to the whole machine.
@@ -22,6 +24,16 @@ def cells_at_once(memory: int, free_disk: int | None, disk_for_each: int, disk_f
     return max(1, min(memory // MEMORY_PER_CELL, by_disk, MOST_AT_ONCE))
 
 
+def require_buildable(
+    cell: CheckedCell, settings: Settings, options: Options, say: Callable[[str], None]
+) -> None:
+    """Under --locked, no index is asked for a cell that would work."""
+    if options.locked:
+        require_possible([cell])
+    else:
+        require_resolvable(cell, Site(settings), say)
+
+
 def build_cells(
     cells: Sequence[CheckedCell],
     settings: Settings,
@@ -32,8 +44,9 @@ def build_cells(
     """One failure does not stop the others. Checks have time limits, so they wait for an idle machine."""
 
     def prepare(cell: CheckedCell) -> PreparedCell:
-        require_possible([cell])
-        return prepare_cell(cell, settings, options, progress_of(cell))
+        progress = progress_of(cell)
+        require_buildable(cell, settings, options, progress.say)
+        return prepare_cell(cell, settings, options, progress)
 
     ready = []
     for cell in cells:
