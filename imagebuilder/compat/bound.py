@@ -5,6 +5,7 @@ rules say nothing.
 """
 
 from collections.abc import Iterator
+from functools import cache
 
 from imagebuilder.compat import facts
 from imagebuilder.compat.asked import Ask, asks_of, cannot_be_met, from_pypi
@@ -110,6 +111,7 @@ def _refusal(cell: CheckedCell, name: str, choice: Choice) -> Problem:
     return Problem(message, fix, choice.blamed)
 
 
+@cache
 def _torches_for(name: str, asks: tuple[Ask, ...]) -> list[str]:
     """Newest first, whatever the Python and CUDA."""
     choices = {torch: choose(name, asks, Setting(torch, triton_of(torch))) for torch in releases_of("torch")}

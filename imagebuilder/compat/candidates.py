@@ -1,6 +1,7 @@
 """The releases of torch and CUDA to try, best first, for a cell that leaves them open."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from imagebuilder.compat import facts
 from imagebuilder.compat.bound import bound_to_torch
@@ -49,6 +50,7 @@ def toolkits_for(asked: Combination, stack: Stack) -> list[str]:
     return list(dict.fromkeys(newest_patch(r, tagged) or full_cuda(r) for r in reversed(releases)))
 
 
+@cache
 def full_cuda(cuda: str) -> str:
     """The newest patch, preferring those with a tag."""
     return newest_patch(cuda, facts.images()) or in_full(cuda, facts.toolkits())

@@ -1,6 +1,7 @@
 """Rules for the machines that will run an image: their NVIDIA driver, and their CPU platform."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from imagebuilder.compat import facts
 from imagebuilder.compat.checked import CheckedCell, Findings, Note, Problem, Unknown, refused
@@ -9,6 +10,7 @@ from imagebuilder.spec.gpus import HOST_PLATFORM, capabilities, gpu_name
 from imagebuilder.spec.platforms import IMAGE_PLATFORM, X86_64
 
 
+@cache
 def min_driver(cuda: str) -> str | None:
     """The floor is the same for a whole major version."""
     sibling = newest_patch(str(major(cuda)), facts.toolkits())

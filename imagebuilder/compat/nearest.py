@@ -51,6 +51,9 @@ def nearest(cell: CheckedCell) -> CheckedCell | None:
         if not candidate.problems:
             priority = step.cost + _COST_OF_UNKNOWN * bool(candidate.unknown)
             heapq.heappush(queue, step._replace(priority=priority, result=candidate))
+            if step.changes and (build := _surer_build(candidate)):
+                changes = {**step.changes, "torch_build": build}
+                heapq.heappush(queue, _Step(step.cost + 1, next(order), step.cost + 1, changes))
             continue
         for name in _fields_to_try(candidate, step.changes):
             price = _COST.get(name, _COST_OF_A_VENDORS_RELEASE)
@@ -76,6 +79,14 @@ def _with_changes(cell: CheckedCell, changes: dict[str, Any]) -> CheckedCell:
     return check_cell(
         Cell(cell.stack, versions, cell.origin, cell.matrix), cell.base.name, driver, cell.real_os
     )
+
+
+def _surer_build(candidate: CheckedCell) -> str | None:
+    """PyPI's build is the one that the tables know best. It may save a step to a more distant torch."""
+    if not candidate.unknown or candidate.asked.torch_build or not candidate.versions.torch_build:
+        return None
+    builds = facts.torch_builds().get(candidate.versions.torch or "", {})
+    return next((name for name, build in builds.items() if build.pypi), None)
 
 
 def _fields_to_try(candidate: CheckedCell, changed: dict[str, Any]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 _COMPARISONS = {"<": operator.lt, ">=": operator.ge}
@@ -33,8 +33,10 @@ def newest(versions: Iterable[str]) -> str:
     return max(versions, key=numbers)
 
 
-def in_full(asked: str, listed: Iterable[str]) -> str:
+def in_full(asked: str, listed: Collection[str]) -> str:
     """12.4 -> its newest listed patch, or 12.4.0 if none is listed."""
+    if asked in listed and asked.count(".") == 2:
+        return asked
     return newest_patch(asked, listed) or asked + ".0" * (2 - asked.count("."))
 
 

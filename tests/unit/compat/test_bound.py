@@ -15,6 +15,7 @@ from tests.unit.compat.test_rules import suggested
             "It fits torch 2.14.0, 2.13.0",
             "--torch 2.14.0",
         ),
+        ("--cuda 13.2.1 --torch 2.16.0", "vllm<0.37", "needs torch==2.14.0", "--torch 2.14.0"),
         ("--torch 2.5.1", "vllm==0.10.0", "needs torch==2.7.1, not 2.5.1", "--torch 2.7.1"),
         ("--torch 2.7.1 --python 3.13", "vllm==0.10.0", "3.12, not 3.13", "--python 3.12"),
         ("--cuda 12.8.1 --torch 2.11.0", "vllm", "built for CUDA 13, not 12", "--cuda 13.0"),
