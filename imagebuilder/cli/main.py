@@ -10,6 +10,7 @@ lazy from click.shell_completion import CompletionItem
 from imagebuilder.cli.output import say
 from imagebuilder.credentials import without_secrets
 from imagebuilder.errors import Failure, machine_failure
+from imagebuilder.pipeline.broken_stacks import going_past_broken_stacks
 
 # With the module of this package that defines NAME_command, and a summary.
 COMMANDS = {
@@ -52,7 +53,8 @@ class LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with going_past_broken_stacks(say):
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except click.ClickException as error:

@@ -10,7 +10,7 @@ from imagebuilder.errors import BadInput, Failure, machine_failure
 from imagebuilder.inimage.checks.result import CheckResult, as_document
 from imagebuilder.inimage.manifest import LABEL_PREFIX
 from imagebuilder.pipeline.build import build_cell
-from imagebuilder.pipeline.cells import Selection, require_possible, select_cells
+from imagebuilder.pipeline.cells import Selection, default_cell_ids, require_possible
 from imagebuilder.pipeline.locking import ensure_lock
 from imagebuilder.pipeline.prepare import Options, Progress
 from imagebuilder.pipeline.publish_candidate import ChecksFailed, push_tested, require_engine_access
@@ -143,8 +143,5 @@ def open_publisher(
     signer = choose_signer(key, site)
     if not signer:
         say("note: New images will not be signed. Give --key, or in GitHub Actions `id-token: write`.")
-    cells = select_cells(
-        Selection(selection.matrix), every=True, base=settings.base, real_os=settings.real_os
-    )
-    defaults = {cell.stack.name: cell.id for cell in reversed(cells)}
-    return Publisher(repository, signer, site, options, frozenset(defaults.values()), f"{now():%G-W%V}")
+    defaults = default_cell_ids(selection, settings.base, settings.real_os)
+    return Publisher(repository, signer, site, options, defaults, f"{now():%G-W%V}")
