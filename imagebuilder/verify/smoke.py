@@ -67,8 +67,12 @@ def run_checks(
             raise BadInput(str(error)) from None
         if not only or LABELS_CHECK in only:
             record(_compare_labels(found, manifest))
-        if checks:
-            _run(engine, container, checks, require_gpu, record, on_place)
+        # An image's own user cannot look into /root.
+        as_root = [check for check in checks if found.user and check.name == "private-keys"]
+        if as_user := [check for check in checks if check not in as_root]:
+            _run(engine, [container], as_user, require_gpu, record, on_place)
+        if as_root:
+            _run(engine, ["--user=0", container], as_root, False, record, on_place)
     order = [LABELS_CHECK, *(check.name for check in checks)]
     return [results[name] for name in order if name in results]
 
@@ -101,14 +105,17 @@ def _compare_labels(image: Image, manifest: Manifest) -> CheckResult:
 
 def _run(
     engine: Engine,
-    container: str,
+    target: Sequence[str],
     checks: Sequence[Check],
     require_gpu: bool,
     on_result: Callable[[CheckResult], None],
     on_place: Callable[[dict[str, Any]], None],
 ) -> None:
-    """Every check gets a result: those that the runner never reported have failed."""
-    command = [engine.program, "exec", "--interactive", container, PYTHON, "-c", UNPACK_AND_RUN, "checks"]
+    """Every check gets a result: those that the runner never reported have failed.
+
+    `target` is the container, after any options of `exec`.
+    """
+    command = [engine.program, "exec", "--interactive", *target, PYTHON, "-c", UNPACK_AND_RUN, "checks"]
     command += ["--stream", *(f"--only={check.name}" for check in checks), *(["--require=gpu"] * require_gpu)]
     patience = max(check.limit for check in checks) + GRACE_SECONDS
     waiting = [check.name for check in checks]
