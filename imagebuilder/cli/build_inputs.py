@@ -19,6 +19,7 @@ lazy from imagebuilder.lock.verdict import require_compilable
 lazy from imagebuilder.pipeline.cells import Selection, cells_to_lock, require_possible, select_cells
 lazy from imagebuilder.pipeline.locking import Locked, ensure_lock, packages_to_upgrade
 lazy from imagebuilder.pipeline.rendering import render_cells
+lazy from imagebuilder.pipeline.resolving_entry import require_resolvable
 lazy from imagebuilder.site.mirrors import Site
 lazy from imagebuilder.site.settings import load_settings
 
@@ -57,8 +58,10 @@ def lock_command(
     with sharing():
         for number, cell in enumerate(cells, 1):
             try:
-                require_possible([cell])
                 with LockProgress(number, len(cells)) as progress:
+                    if cell.problems and not locked:
+                        require_resolvable(cell, site, progress.step)
+                    require_possible([cell])
                     result = ensure_lock(
                         cell,
                         site,

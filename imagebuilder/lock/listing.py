@@ -65,7 +65,9 @@ def size_of(source: Source, url: str, login: Login | None) -> int:
 
 
 def listed_files(site: Site, source: Source, name: str, absent: tuple[int, ...] = (404,)) -> list[File]:
-    files, page = _listing(site, source, name, absent)
+    files, page = shared(
+        ("files", site.index(source), name, absent), lambda: _listing(site, source, name, absent)
+    )
     return [file | {"url": urljoin(page, file["url"])} for file in files]
 
 

@@ -33,7 +33,7 @@ def mentions(proof: str, requirement: str) -> bool:
 
 
 def blames_python(proof: str) -> bool:
-    return bool(re.search(r"Python(?:[<>=!]| version| ABI| implementation)", proof))
+    return bool(re.search(r"Python(?:[<>=!]| \d| version| ABI| implementation)", proof))
 
 
 def python_needed(proof: str) -> Claim | None:

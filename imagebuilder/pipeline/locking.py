@@ -28,6 +28,7 @@ from imagebuilder.spec.wording import quoted, suggestion
 lazy from imagebuilder.lock.resolve import resolve_lock
 lazy from imagebuilder.lock.upgrade import SETTLING_TIME
 lazy from imagebuilder.pipeline.conflicts import with_next_step
+lazy from imagebuilder.pipeline.resolving_entry import with_resolving_entry
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def ensure_lock(
             )
         except Conflict as conflict:
             step("looking for a fix")
-            raise with_next_step(conflict, cell, site) from None
+            raise with_resolving_entry(with_next_step(conflict, cell, site), cell, site, step) from None
     return Locked(lock, own) if lock == previous and path == own else _written(own, lock, previous)
 
 

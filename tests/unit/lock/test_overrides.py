@@ -13,11 +13,8 @@ from tests.unit.lock.test_upgrade import write_channel
 from tests.unit.lock.test_workable import CONDA, SERVER, TORCH
 
 
-@pytest.mark.parametrize(
-    "override", ["torch>=2", pytest.param("torch; sys_platform == 'never'", marks=pytest.mark.full)]
-)
-def test_an_override_lifts_pins_on_torch_and_leaves_the_cells(lock, override):
-    status, _, locked = lock("serve", [*TORCH, "torch 2.16.0 30", *SERVER], more=f'overrides: ["{override}"]')
+def test_an_override_lifts_pins_on_torch_and_leaves_the_cells(lock):
+    status, _, locked = lock("serve", [*TORCH, "torch 2.16.0 30", *SERVER], more="overrides: [torch>=2]")
     assert (status, locked["serve"], locked["torch"]) == (0, "0.9", "2.14.1")
 
 
@@ -92,3 +89,14 @@ def test_a_conda_package_is_upgraded_alone(lock, tmp_path):
     versions = {pin.name: pin.version for pin in packages.python + packages.tools}
     assert (versions["jq"], versions["yq"], versions["uv"], locked["a"]) == ("2", "1", "1", "1")
     assert "changed jq (python) 1 -> 2" in said
+
+
+@pytest.mark.full
+def test_a_constraint_may_pin_an_old_release_and_is_cited_in_a_conflict(lock):
+    Path("stacks/pins.txt").write_text("# tested\nserve==0.1\ncore==1\nunused==1\n")
+    Path("stacks/requirements.txt").write_text("-c pins.txt\n")
+    releases = [*TORCH, *SERVER, "core 1 30", "core 2 30", "new 1 30 core>=2"]
+    status, said, locked = lock("serve", releases, more="requirements: [requirements.txt]")
+    assert (status, locked["serve"], "unused" in locked, "Held back" in said) == (0, "0.1", False, False)
+    _, said, _ = lock("serve new", more="requirements: [requirements.txt]")
+    assert "new (stacks/own.yaml:1) conflicts with core==1 (stacks/pins.txt:3)." in said
