@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from imagebuilder.compat.checked import Problem
+from imagebuilder.compat.asked import asked_for
 from imagebuilder.compat.facts import TABLES
-from imagebuilder.compat.packages import asked_for
 from imagebuilder.compat.versions import numbers
 from imagebuilder.spec.accelerators import Accelerator
 from imagebuilder.spec.cell import Combination, Stack
@@ -36,8 +36,18 @@ def recipes() -> Mapping[str, Recipe]:
     return {package: Recipe(**entry) for package, entry in table.items()}
 
 
-def recipe_for(package: str) -> Recipe:
-    return recipes().get(package, Recipe())
+def recipe_for(package: str, stack: Stack | None = None) -> Recipe:
+    """The built-in one, with what the stack's own adds."""
+    recipe = recipes().get(package, Recipe())
+    if not (own := stack.recipes.get(package) if stack else None):
+        return recipe
+    return replace(
+        recipe,
+        requires=(*recipe.requires, *own.requires),
+        build_requires=(*recipe.build_requires, *own.build_requires),
+        environment={**recipe.environment, **own.environment},
+        gigabytes_per_compiler=own.gigabytes_per_compiler or recipe.gigabytes_per_compiler,
+    )
 
 
 def is_only_a_front(package: str) -> bool:

@@ -11,12 +11,15 @@ from email.parser import HeaderParser
 
 from imagebuilder.errors import NotReady
 from imagebuilder.lock.listing import opened
+from imagebuilder.lock.shared import shared
 from imagebuilder.lock.wheels import Found
 
 WANTED = re.compile(
     r"[^/]+/(PKG-INFO|pyproject\.toml|setup\.py|[^/]+\.egg-info/requires\.txt|op_builder/(cpu/)?\w+\.py)"
 )
 OP_NAME = re.compile(r"""^    NAME = ["'](\w+)["']""", re.MULTILINE)
+
+DEFAULT_BUILD_SYSTEM = {"requires": ("setuptools", "wheel"), "build-backend": "setuptools.build_meta:__legacy__"}
 
 
 @dataclass(frozen=True)
@@ -29,17 +32,21 @@ class Archive:
 
 
 def read_archive(found: Found) -> Archive:
+    return shared(("archive", found.pin.sha256), lambda: _read(found))
+
+
+def _read(found: Found) -> Archive:
     files = _metadata_files(_download(found), found.pin.build)
     requires = HeaderParser().parsestr(files.get("PKG-INFO", "")).get_all("Requires-Dist")
     if requires is None:  # older setuptools wrote them only here, with the extras after the first "["
         listing = next((text for name, text in files.items() if name.endswith("requires.txt")), "")
         requires = re.split(r"(?m)^\[", listing)[0].split()
-    system = tomllib.loads(files.get("pyproject.toml", "")).get("build-system", {})
+    system = DEFAULT_BUILD_SYSTEM | tomllib.loads(files.get("pyproject.toml", "")).get("build-system", {})
     ops = {op for name, text in files.items() if name.endswith(".py") for op in OP_NAME.findall(text)}
     return Archive(
         requires=tuple(requires),
-        build_requires=tuple(system.get("requires", ("setuptools", "wheel"))),
-        backend=system.get("build-backend", "setuptools.build_meta:__legacy__"),
+        build_requires=tuple(system["requires"]),
+        backend=system["build-backend"],
         ops=tuple(sorted(ops)),
         setup=files.get("setup.py", ""),
     )

@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from imagebuilder.compat.extensions import COMPILE_WITH_TORCH, recipe_for, recipes
-from imagebuilder.errors import Refused
+from imagebuilder.compat.extensions import COMPILE_WITH_TORCH, Recipe, recipe_for, recipes
 from imagebuilder.lock.archives import Archive, read_archive
 from imagebuilder.lock.lockfile import Pin, Request
 from imagebuilder.lock.wheels import Found, WheelResolver
 from imagebuilder.spec.packages import pip_name_of
 
-FAILED_TO_BUILD = re.compile(r"Failed to (?:download and )?build `([\w.-]+==[\w.!+-]+)`")
 # Not indented: a package that imports it only on request, as fairscale does, builds without torch.
 COMPILES_WITH_TORCH = re.compile(r"^(from|import) torch\.utils(\.| import )cpp_extension", re.MULTILINE)
 IMPORTS_TORCH = re.compile(r"^(from|import) torch\b", re.MULTILINE)
@@ -36,33 +34,30 @@ def resolve_wheels(
 ) -> Resolved:
     requirements = [*request.pip, *request.extensions]
     named = {pip_name_of(each) for each in (*request.extensions, request.wants("deepspeed")) if each}
+    direct = {pip_name_of(each) for each in requirements if " @ " in each}
+    named -= direct
     sources = _source_archives(
         for_compiled, [r for r in requirements if pip_name_of(r) in named], constraints
     )
     constraints = [*constraints, *(f"{name}=={each.pin.version}" for name, each in sources.items())]
     read = {each.pin: read_archive(each) for each in sources.values()}
-    unread = set(recipes()) - named  # any release of these requires nothing until it has been read
+    unread = set(recipes()) - named - direct  # any release of these requires nothing until it has been read
     cuda = request.cuda.partition(".")[0]
+
+    def requirements_of_the_read() -> dict[Pin, list[str]]:
+        return {pin: with_recipe(a.requires, recipe_for(pin.name, request.stack), cuda) for pin, a in read.items()}
+
     while True:
-        known = {pin: _requires(pin, archive, cuda) for pin, archive in read.items()}
+        known = requirements_of_the_read()
         options: dict[str, Any] = {
             "constraints": constraints,
             "from_source": named,
             "known_requirements": known | {Pin(name): () for name in unread},
         }
-        try:
-            found = resolver.resolve(requirements, **options)
-        except Refused as failure:
-            for each in _source_archives(resolver, FAILED_TO_BUILD.findall(failure.message)[:1]).values():
-                if each.pin not in read and IMPORTS_TORCH.search((archive := read_archive(each)).setup):
-                    read[each.pin] = archive
-                    break
-            else:
-                raise
-            continue
+        found = resolver.resolve(requirements, **options)
         assumed = {name for name in unread & found.keys() if found[name].pin not in read}
         cuda = next((name[-2:] for name in found if name.startswith("nvidia-cudnn-cu")), cuda)
-        if not assumed and all(known[pin] == _requires(pin, read[pin], cuda) for pin in read):
+        if not assumed and known == requirements_of_the_read():
             break
         unread -= {name for name in assumed if found[name].pin.is_wheel}  # as from a private index
         read |= {found[name].pin: read_archive(found[name]) for name in assumed & unread}
@@ -74,7 +69,7 @@ def resolve_wheels(
         n for n, a in archives.items() if n in named or n in recipes() or COMPILES_WITH_TORCH.search(a.setup)
     }
     build_requires = [
-        r for n, a in archives.items() for r in (*a.build_requires, *recipe_for(n).build_requires)
+        r for n, a in archives.items() for r in (*a.build_requires, *recipe_for(n, request.stack).build_requires)
     ]
     if compiled or any(IMPORTS_TORCH.search(archive.setup) for archive in archives.values()):
         build_requires += COMPILE_WITH_TORCH
@@ -88,10 +83,9 @@ def _source_archives(
     return resolver.resolve(requirements, constraints=constraints, from_source=names, dependencies=False)
 
 
-def _requires(pin: Pin, archive: Archive, cuda: str) -> list[str]:
+def with_recipe(declared: Sequence[str], recipe: Recipe, cuda: str) -> list[str]:
     """An archive's metadata names the CUDA of the machine that packed it."""
-    recipe = recipe_for(pin.name)
-    requires = [*archive.requires, *recipe.requires]
+    requires = [*declared, *recipe.requires]
     if recipe.follows_cuda and cuda:
         return [re.sub(rf"(?<=^{recipe.follows_cuda})\d+", cuda, each) for each in requires]
     return requires

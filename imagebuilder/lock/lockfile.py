@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ import tomli_w
 from imagebuilder.errors import BadInput, require_known_format
 from imagebuilder.outputs import write_atomically
 from imagebuilder.spec.accelerators import GAUDI, NVIDIA, Accelerator
+from imagebuilder.spec.cell import Combination, Stack
 from imagebuilder.spec.packages import pip_name_of
 
-FORMAT = 1
+FORMAT = 2
+SINCE_FORMAT_2 = ("overrides", "indexes", "direct", "recipes")  # a request without them stays format 1
 HEADER = "# Written by `imagebuilder lock`. Each line: name, version, build, SHA-256, source, bytes.\n"
 PIN_LINE = re.compile(r"\w[\w.-]* \w[\w.!+-]* [\w.+-]+ [0-9a-f]{64} \w[\w./-]* \d+")
 
@@ -34,6 +36,16 @@ class Request:
     overrides: tuple[str, ...] = ()
     sources: dict[str, str] = field(default_factory=dict)
     ops: tuple[str, ...] = ()  # only those that need packages of their own
+    indexes: tuple[str, ...] = ()  # the aliases of those that dependency files name
+    direct: tuple[str, ...] = ()  # as lock/fingerprints.py tells them apart
+    recipes: tuple[str, ...] = ()
+    # It has the addresses and recipes themselves, which no lock holds.
+    stack: Stack | None = field(default=None, compare=False, repr=False)
+    versions: Combination | None = field(default=None, compare=False, repr=False)  # for a setup.py to see
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("stack", "versions")}
 
     @property
     def accelerator(self) -> Accelerator:
@@ -51,7 +63,7 @@ class Pin:
     version: str = ""
     build: str = ""  # the rest of the file's name: "py3-none-any.whl", "tar.gz", "h12_0.conda"
     sha256: str = ""
-    source: str = ""  # an alias: "pypi", "pytorch-cu126", "conda-forge/noarch"
+    source: str = ""  # an alias: "pypi", "pytorch-cu126", "conda-forge/noarch"; or "git", "url", "path"
     size: int = 0
 
     @property
@@ -79,6 +91,20 @@ class Packages:
     cutlass: tuple[Pin, ...] = ()  # headers, for the build only
     wheels: tuple[Pin, ...] = ()  # and source archives
     build: tuple[Pin, ...] = ()  # wheels that compiling those archives needs
+    direct: tuple[Pin, ...] = ()  # from no index; a repository's `build` is its commit, a folder's "folder"
+
+
+@dataclass(frozen=True)
+class Project:
+    """The rest of what is known of a package from no index."""
+
+    address: str  # its fingerprint
+    backend: str = ""  # a wheel has none
+    backend_path: tuple[str, ...] = ()
+    subdirectory: str = ""
+    editable: bool = False
+    extension: bool = False  # compiled against torch, here or before
+    build: tuple[Pin, ...] = ()  # its own, so that it changes nothing that others are compiled with
 
 
 @dataclass(frozen=True)
@@ -89,40 +115,58 @@ class Lock:
     deepspeed_ops: tuple[str, ...] = ()  # the ops that this release's source defines
     fork_commit: str = ""  # empty if Habana's repository could not be reached
     extensions: tuple[str, ...] = ()  # source archives that compile against torch, named as such or not
+    projects: Mapping[str, Project] = frozendict()  # for each of `packages.direct`
 
 
 def write_lock(path: Path, lock: Lock) -> None:
+    request = _given(lock.request.asked)
     document = {
-        "format": FORMAT,
+        "format": FORMAT if request.keys() & SINCE_FORMAT_2 else 1,
         "fork_commit": lock.fork_commit,
         "deepspeed_ops": lock.deepspeed_ops,
         "extensions": lock.extensions,
         "backends": dict(lock.backends),
-        "request": {name: value for name, value in asdict(lock.request).items() if value},
-        "packages": {
-            section: [" ".join(map(str, astuple(pin))) for pin in pins]
-            for section, pins in vars(lock.packages).items()
-            if pins
+        "request": request,
+        "packages": _given({section: _lines(pins) for section, pins in vars(lock.packages).items()}),
+        "projects": {
+            name: _given(vars(project) | {"build": _lines(project.build)})
+            for name, project in lock.projects.items()
         },
     }
-    write_atomically(path, HEADER + tomli_w.dumps({key: value for key, value in document.items() if value}))
+    write_atomically(path, HEADER + tomli_w.dumps(_given(document)))
+
+
+def _given(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value}
+
+
+def _lines(pins: Sequence[Pin]) -> list[str]:
+    return [" ".join(map(str, astuple(pin))) for pin in pins]
+
+
+def _with_tuples(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}
 
 
 def read_lock(path: Path) -> Lock:
     try:
         document = _parsed(path.read_text(encoding="utf-8-sig"))
         require_known_format(path, document["format"], FORMAT)
-        request: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in document["request"].items()
-        }
-        return Lock(
-            Request(**request),
+        lock = Lock(
+            Request(**_with_tuples(document["request"])),
             Packages(**{section: tuple(map(_pin, lines)) for section, lines in document["packages"].items()}),
             document.get("backends", {}),
             tuple(document.get("deepspeed_ops", ())),
             document.get("fork_commit", ""),
             tuple(document.get("extensions", ())),
+            {
+                name: Project(**_with_tuples(table | {"build": list(map(_pin, table.get("build", ())))}))
+                for name, table in document.get("projects", {}).items()
+            },
         )
+        if odd := lock.projects.keys() ^ {pin.name for pin in lock.packages.direct}:
+            raise ValueError(f"{min(odd)} is not under both `direct` and `projects`")
+        return lock
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise BadInput(
             f"{path} is not a valid lock: {error}",

@@ -7,6 +7,7 @@ from typing import Protocol
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.compat.extensions import is_only_a_front
 from imagebuilder.lock import gaudi, nvidia
+from imagebuilder.lock.fingerprints import direct_line, recipe_line
 from imagebuilder.lock.lockfile import Lock, Pin, Request, Solve
 from imagebuilder.spec.accelerators import GAUDI, NVIDIA
 from imagebuilder.spec.packages import pip_name_of
@@ -46,6 +47,11 @@ def request_for(cell: CheckedCell) -> Request:
         constraints=(*cell.derived.pins, *stack.constraints),
         overrides=_sorted(stack.overrides),
         sources=sources,
+        indexes=_sorted(stack.indexes),
+        direct=_sorted(map(direct_line, stack.direct)),
+        recipes=_sorted(filter(None, (recipe_line(name, entry) for name, entry in stack.recipes.items()))),
+        stack=stack if stack.direct or stack.recipes else None,
+        versions=cell.versions if stack.direct else None,
     )
     request = LOCKING[cell.versions.accelerator.name].with_own_needs(of_the_stack, cell)
     sources = dict(sorted(request.sources.items()))

@@ -41,7 +41,7 @@ def built_in_answering(cell: CheckedCell, request: Request) -> Lock | None:
 
 def why_stale(lock: Lock, request: Request) -> str:
     """Empty if it is current. A lock may have been written before a limit that it breaks was known."""
-    if changed := [name for name, value in vars(request).items() if value != getattr(lock.request, name)]:
+    if changed := [name for name, value in request.asked.items() if value != getattr(lock.request, name)]:
         return f"changed: {', '.join(changed)}"
     wheels = {pin.name: pin.version for pin in lock.packages.wheels}
     versions = {pin.name: pin.version for pin in lock.packages.python} | wheels

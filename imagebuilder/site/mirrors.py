@@ -10,6 +10,7 @@ lazy from rattler import Channel, ChannelConfig
 
 from imagebuilder.errors import BadInput
 from imagebuilder.site.settings import PREFIX, Settings
+from imagebuilder.spec.cell import Stack
 from imagebuilder.spec.sources import PYPI, Source
 
 GITHUB = "https://github.com"
@@ -29,6 +30,13 @@ def channel(name_or_url: str) -> Channel:
 @dataclass(frozen=True)
 class Site:
     settings: Settings
+
+    def for_stack(self, stack: Stack) -> Site:
+        """With the indexes that its dependency files name. The site's own URL for one, or its login, wins."""
+        ours = self.settings.indexes
+        own = {without_login(url): url for url in (self.settings.pip_index, *ours.values()) if url}
+        named = {alias: own.get(url.rstrip("/"), url) for alias, url in stack.indexes.items() if url}
+        return Site(self.settings.model_copy(update={"indexes": ours | named | ours})) if named else self
 
     def index(self, source: Source) -> str | None:
         """Its URL here. None is uv's own default, the public index."""
@@ -62,6 +70,7 @@ class Site:
         names = ("pip_index", "pytorch_index", "conda_mirror", "apt_mirror", "github_mirror")
         urls = {name: getattr(self.settings, name) for name in names}
         urls |= {f"index {alias}": url for alias, url in self.settings.indexes.items()}
+        urls |= {f"mirror of {place}": url for place, url in self.settings.source_mirrors.items()}
         return {name: url for name, url in urls.items() if url}
 
     @property
@@ -72,7 +81,7 @@ class Site:
     def login(self, source: Source, url: str) -> Login | None:
         """The login in that index's own URL, if `url` is on the same host."""
         index = self._index_as_given(source) or ""
-        return _login_in(index) if urlsplit(index).hostname == urlsplit(url).hostname else None
+        return login_in(index) if urlsplit(index).hostname == urlsplit(url).hostname else None
 
     @property
     def netrc(self) -> str:
@@ -81,9 +90,9 @@ class Site:
 
     def netrc_favouring(self, url: str | None) -> str:
         """A netrc has one login for each host. Only apt also reads paths, and takes the first that fits."""
-        logins = {
-            urlsplit(each).hostname: each for each in (*self.mirrors.values(), url or "") if _login_in(each)
-        }
+        # The logins for sources stay on this machine.
+        urls = [each for name, each in self.mirrors.items() if not name.startswith("mirror of ")]
+        logins = {urlsplit(each).hostname: each for each in (*urls, url or "") if login_in(each)}
         apt = self.settings.apt_mirror or ""
         return _netrc_line(without_login(apt), apt) + "".join(
             _netrc_line(host or "", each) for host, each in logins.items()
@@ -113,13 +122,13 @@ class Site:
         return sorted(spellings, key=len, reverse=True)
 
 
-def _login_in(url: str) -> Login | None:
+def login_in(url: str) -> Login | None:
     parts = urlsplit(url)
     return (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
 
 
 def _netrc_line(machine: str, url: str) -> str:
-    if not (login := _login_in(url)):
+    if not (login := login_in(url)):
         return ""
     user, password = (
         text if re.fullmatch(r'[^\s"\\]+', text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'

@@ -18,6 +18,7 @@ from imagebuilder.spec.cell import BASE_NAMES
 from imagebuilder.spec.yamlfile import read_model
 
 PREFIX = "IMAGEBUILDER_"
+TABLES = ("indexes", "source_mirrors")
 USUAL_VARIABLES = {
     "ca_bundle": ("SSL_CERT_FILE",),
     "pip_index": ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"),
@@ -62,6 +63,13 @@ def _alias(text: str) -> str:
     return text
 
 
+def _place(text: str) -> str:
+    place = re.sub(r"^https?://", "", text).rstrip("/")
+    if not re.fullmatch(r"\w[\w.-]*(:\d+)?(/[\w.~-]+)*", place):
+        raise ValueError("takes HOST[/PATH]=URL for each place, with any login in the URL")
+    return place
+
+
 def _registry(text: str) -> str:
     registry = re.sub(r"^https?://", "", text).rstrip("/")
     if not re.fullmatch(r"[a-z0-9][\w.-]*(:\d+)?(/[\w.-]+)*", registry):
@@ -95,6 +103,7 @@ class Settings(BaseModel):
     conda_mirror: Url | None = None
     apt_mirror: Url | None = None
     github_mirror: Url | None = None
+    source_mirrors: dict[Annotated[str, AfterValidator(_place)], Url] = {}
 
     @property
     def real_os(self) -> str | None:
@@ -119,16 +128,18 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
         if os.environ.get(variable)
     }
     saved = saved_settings()
-    names = Settings.model_fields.keys() - {"indexes"}
+    names = Settings.model_fields.keys() - set(TABLES)
     own = {name: value for name in names if (value := os.environ.get(PREFIX + name.upper()))}
     from_variables = {
         variable.removeprefix(PREFIX + "INDEX_").lower().replace("_", "-"): url
         for variable, url in os.environ.items()
         if variable.startswith(PREFIX + "INDEX_")
     }
+    pairs = (pair.partition("=") for pair in os.environ.get(PREFIX + "SOURCE_MIRRORS", "").split())
+    tables = {"indexes": from_variables, "source_mirrors": {place: url for place, _, url in pairs}}
     given = {name: value for name, value in (flags or {}).items() if value is not None}
     try:
-        settings = Settings(**_layered(usual, saved, own, {"indexes": from_variables}, given))
+        settings = Settings(**_layered(usual, saved, own, tables, given))
     except ValidationError as invalid:
         error = invalid.errors()[0]  # its input is left out: it may hold a password
         name = str(error["loc"][0])
@@ -155,6 +166,7 @@ def save_settings(changes: Mapping[str, Any]) -> None:
 def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later layers win, index by index too. An empty value takes a setting back to its default."""
     values = {name: value for layer in layers for name, value in layer.items()}
-    indexes = {alias: url for layer in layers for alias, url in (layer.get("indexes") or {}).items()}
-    values["indexes"] = {alias: url for alias, url in indexes.items() if url}
+    for table in TABLES:
+        urls = {key: url for layer in layers for key, url in (layer.get(table) or {}).items()}
+        values[table] = {key: url for key, url in urls.items() if url}
     return {name: value for name, value in values.items() if value}

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,9 +44,9 @@ def entry_for(path: str, mode: int) -> Entry:
     return Entry("folder" if stat.S_ISDIR(mode) else "file", path, usual if mode & 0o044 else usual & 0o700)
 
 
-def folder_contents(folder: Path, exclude: Iterable[str] = ()) -> Contents:
+def folder_contents(folder: Path, exclude: Iterable[str] = (), ignored_by_git: Set[str] = frozenset()) -> Contents:
     try:
-        return _Walk(folder.resolve(), exclude).run()
+        return _Walk(folder.resolve(), exclude, ignored_by_git).run()
     except OSError as error:
         fix = "Make it readable, or leave it out with `exclude`."
         path = Path(error.filename or folder)
@@ -66,8 +66,8 @@ def _rules_for(folder: Path, exclude: Iterable[str]) -> Rules:
 
 
 class _Walk:
-    def __init__(self, root: Path, exclude: Iterable[str]) -> None:
-        self.root, self.rules = root, _rules_for(root, exclude)
+    def __init__(self, root: Path, exclude: Iterable[str], ignored_by_git: Set[str]) -> None:
+        self.root, self.rules, self.ignored_by_git = root, _rules_for(root, exclude), ignored_by_git
         self.contents = Contents()
         self.waiting = [(str(root), "", self.rules.deciding_from_root(root))]
         self.inner_links: dict[str, str] = {}
@@ -100,6 +100,8 @@ class _Walk:
             if is_folder and self.rules.may_keep_below(item.path, rule) and os.access(item.path, os.R_OK):
                 self.waiting.append((item.path, f"{name}/", rule))
             return f"by {ignored_by}"
+        if name in self.ignored_by_git:
+            return "by .gitignore"
         if item.is_symlink():
             return self.take_link(item.path, name)
         if is_folder:
