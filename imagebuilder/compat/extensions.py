@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from imagebuilder.compat.checked import Problem
 from imagebuilder.compat.asked import asked_for
+from imagebuilder.compat.checked import Problem
 from imagebuilder.compat.facts import TABLES
 from imagebuilder.compat.versions import numbers
 from imagebuilder.spec.accelerators import Accelerator

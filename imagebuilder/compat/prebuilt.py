@@ -24,7 +24,9 @@ def built_for(file_name: str) -> BuiltFor:
     cuda = re.search(r"cu(?:da)?(1\d)\.?(\d(?!\d))?", local)
     dotted = re.search(r"(?:torch|pt)(\d)\.(\d+)", local)
     # torch290 is 2.9.0 and torch2100 is 2.10.0; pt24 is 2.4 and pt210 is 2.10.
-    torch = dotted or re.search(r"torch(\d)(\d\d?)\d(?!\d)", local) or re.search(r"(?:torch|pt)(\d)(\d+)", local)
+    torch = (
+        dotted or re.search(r"torch(\d)(\d\d?)\d(?!\d)", local) or re.search(r"(?:torch|pt)(\d)(\d+)", local)
+    )
     abi = re.search(r"cxx11\.?abi\.?(true|false)", local)
     return BuiltFor(
         ".".join(torch.groups()) if torch else "",

@@ -19,7 +19,10 @@ WANTED = re.compile(
 )
 OP_NAME = re.compile(r"""^    NAME = ["'](\w+)["']""", re.MULTILINE)
 
-DEFAULT_BUILD_SYSTEM = {"requires": ("setuptools", "wheel"), "build-backend": "setuptools.build_meta:__legacy__"}
+DEFAULT_BUILD_SYSTEM = {
+    "requires": ("setuptools", "wheel"),
+    "build-backend": "setuptools.build_meta:__legacy__",
+}
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,9 @@ def resolve_wheels(
     cuda = request.cuda.partition(".")[0]
 
     def requirements_of_the_read() -> dict[Pin, list[str]]:
-        return {pin: with_recipe(a.requires, recipe_for(pin.name, request.stack), cuda) for pin, a in read.items()}
+        return {
+            pin: with_recipe(a.requires, recipe_for(pin.name, request.stack), cuda) for pin, a in read.items()
+        }
 
     while True:
         known = requirements_of_the_read()
@@ -69,7 +71,9 @@ def resolve_wheels(
         n for n, a in archives.items() if n in named or n in recipes() or COMPILES_WITH_TORCH.search(a.setup)
     }
     build_requires = [
-        r for n, a in archives.items() for r in (*a.build_requires, *recipe_for(n, request.stack).build_requires)
+        r
+        for n, a in archives.items()
+        for r in (*a.build_requires, *recipe_for(n, request.stack).build_requires)
     ]
     if compiled or any(IMPORTS_TORCH.search(archive.setup) for archive in archives.values()):
         build_requires += COMPILE_WITH_TORCH

@@ -50,15 +50,27 @@ def resolve_with_direct(
         asked, start = for_resolver(request, found), previous
         if previous and not why_stale(previous, request):
             start = replace(previous, request=asked)
-        origins = {**origins, **{stand_in(p, request, found): p.direct.origin or "the stack" for p in found.values()}}
+        origins = {
+            **origins,
+            **{stand_in(p, request, found): p.direct.origin or "the stack" for p in found.values()},
+        }
         try:
             lock = resolve_lock(
-                asked, site, start, upgrade_to,
-                only=only, say=lambda note: say(STAND_IN.sub("", note)), step=step, origins=origins, **options,
-            )  # fmt: skip
+                asked,
+                site,
+                start,
+                upgrade_to,
+                only=only,
+                say=lambda note: say(STAND_IN.sub("", note)),
+                step=step,
+                origins=origins,
+                **options,
+            )
         except Conflict as conflict:
             raise _without_stand_ins(conflict) if found else conflict from None
-        from_conda = CondaSolver(site, request.cuda).python_distributions(lock.packages.python) if found else {}
+        from_conda = (
+            CondaSolver(site, request.cuda).python_distributions(lock.packages.python) if found else {}
+        )
         projects = {}
         for name, package in sorted(found.items()):
             step(f"resolving what {name} is built with")
@@ -76,7 +88,11 @@ def resolve_with_direct(
 
 def fetch_direct(cell: CheckedCell, lock: Lock, site: Site) -> None:
     """Puts the locked files into the cache, from which a context takes them."""
-    missing = {pin.name: pin for pin in lock.packages.direct if pin.build != FOLDER and not file_for_builds(pin).exists()}
+    missing = {
+        pin.name: pin
+        for pin in lock.packages.direct
+        if pin.build != FOLDER and not file_for_builds(pin).exists()
+    }
     if not missing:
         return
     gatherer = Gatherer(cell.stack, site, target_of(request_for(cell)), pins_by_address(lock))
@@ -92,41 +108,61 @@ def fetch_direct(cell: CheckedCell, lock: Lock, site: Site) -> None:
                 pack(tree, pin)
 
 
-def _project(package: Gathered, lock: Lock, site: Site, keep: tuple[Pin, ...], from_conda: Mapping[str, str]) -> Project:
+def _project(
+    package: Gathered, lock: Lock, site: Site, keep: tuple[Pin, ...], from_conda: Mapping[str, str]
+) -> Project:
     direct, reading, request = package.direct, package.reading, lock.request
     if direct.is_wheel:
-        return Project(address_key(direct), extension=direct.extension or built_for(direct.file_name) != BuiltFor())
+        return Project(
+            address_key(direct), extension=direct.extension or built_for(direct.file_name) != BuiltFor()
+        )
     extension = direct.extension or reading.compiles or direct.name in recipes()
     wanted = [*reading.build_requires, *recipe_for(direct.name, request.stack).build_requires]
     limits = [f"{name}=={version}" for name, version in from_conda.items()]
     if extension or reading.imports_torch or "torch" in map(pip_name_of, wanted):
         # It is built with the cell's torch and NumPy, whichever it asks for.
-        wanted = [text for text in wanted if pip_name_of(text) not in ("torch", "numpy")] + [*COMPILE_WITH_TORCH]
+        wanted = [text for text in wanted if pip_name_of(text) not in ("torch", "numpy")] + [
+            *COMPILE_WITH_TORCH
+        ]
         own = {*map(pip_name_of, reading.build_requires), "setuptools"} - {"torch", "numpy"}
         limits += [f"{pin.name}=={pin.version}" for pin in lock.packages.wheels if pin.name not in own]
         if not request.wants("torch"):
-            raise Refused(f"{direct.title} is built with torch, and the cell has none.", "Give the cell its `torch`.")
+            raise Refused(
+                f"{direct.title} is built with torch, and the cell has none.", "Give the cell its `torch`."
+            )
     keep = tuple({pin.name: pin for pin in reversed(keep)}.values())
     resolver = WheelResolver(site, request.python, request.sources, keep)
     try:
-        build = [each.pin for name, each in resolver.resolve(wanted, constraints=limits).items() if name not in from_conda]
+        build = [
+            each.pin
+            for name, each in resolver.resolve(wanted, constraints=limits).items()
+            if name not in from_conda
+        ]
     except Conflict as conflict:
         message = f"{direct.title}: what it is built with cannot be installed:\n{conflict.proof}"
         raise Refused(message, "Correct its build requirements, or its recipe's.") from None
     if unbuilt := [pin.name for pin in build if not pin.is_wheel]:
-        message = f"{direct.title} is built with {unbuilt[0]}, which has no wheel for Python {request.python}."
+        message = (
+            f"{direct.title} is built with {unbuilt[0]}, which has no wheel for Python {request.python}."
+        )
         raise Refused(message, "Add a release that has one to the `build_requires` of its recipe.")
     return Project(
-        address_key(direct), reading.backend, reading.backend_path, direct.subdirectory, direct.editable, extension, tuple(sorted(build))
+        address_key(direct),
+        reading.backend,
+        reading.backend_path,
+        direct.subdirectory,
+        direct.editable,
+        extension,
+        tuple(sorted(build)),
     )
 
 
 def _with_fork(lock: Lock, fork: Gathered, say: Callable[[str], None]) -> Lock:
     wanted = lock.request.wants("deepspeed")
     if not wanted:
-        say(f"No op of the DeepSpeed fork is prebuilt: give the cell `deepspeed: {fork.pin.version}` for that.")
+        say(f"No op of the DeepSpeed fork is prebuilt until the cell has `deepspeed: {fork.pin.version}`.")
     elif f"deepspeed=={fork.pin.version}" not in lock.request.pip:
-        say(f"DeepSpeed is the stack's fork, {fork.pin.version}. The tag and the rules go by the cell's release.")
+        say(f"DeepSpeed is the stack's fork, {fork.pin.version}. The tag and rules go by the cell's.")
     builders = fork.tree / fork.direct.subdirectory / "op_builder" if fork.tree else None
     files = [*builders.glob("*.py"), *builders.glob("cpu/*.py")] if builders else []
     ops = {op for file in files for op in OP_NAME.findall(file.read_text(errors="replace"))}

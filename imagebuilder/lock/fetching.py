@@ -43,7 +43,9 @@ def checked_out(direct: Direct, site: Site, commit: str = "") -> str:
     return shared(("commit", direct.address, ref), lambda: _clone(direct, site, ref))
 
 
-def git(folder: Path, *words: str, variables: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+def git(
+    folder: Path, *words: str, variables: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     own = {name: value for name, value in os.environ.items() if name not in OF_ANOTHER_REPOSITORY}
     try:
         return subprocess.run(
@@ -70,7 +72,16 @@ def _clone(direct: Direct, site: Site, ref: str) -> str:
             return git(folder, *words, variables=variables).stdout.strip()
 
         # With its history, from which versions are derived, but with only one commit's files.
-        run("clone", "--quiet", "--no-checkout", "--filter=blob:none", "--origin=origin", "--", direct.address, ".")
+        run(
+            "clone",
+            "--quiet",
+            "--no-checkout",
+            "--filter=blob:none",
+            "--origin=origin",
+            "--",
+            direct.address,
+            ".",
+        )
         if not (commit := commit_of(ref) or commit_of(f"origin/{ref}")):
             run("fetch", "--quiet", "origin", "--", ref)  # such as refs/pull/7/head
             commit = commit_of("FETCH_HEAD")
@@ -148,7 +159,9 @@ def unpacked(direct: Direct, sha256: str) -> Path:
             except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
                 reason = str(error).replace(str(file), "it").replace(str(folder), ".")
                 message = f"{direct.title}: its file cannot be unpacked: {reason}"
-                raise Refused(message, "Name a wheel or a source archive, or put git+ before a repository.") from None
+                raise Refused(
+                    message, "Name a wheel or a source archive, or put git+ before a repository."
+                ) from None
             inside = list(folder.iterdir())
             _keep(inside[0] if len(inside) == 1 and inside[0].is_dir() else folder, tree)
     return tree

@@ -97,7 +97,9 @@ class Gatherer:
             raise Refused(message, "Correct the package, or the address.") from None
         name, version = reading.metadata.name, reading.metadata.version
         if direct.name not in ("", name):
-            raise Refused(f"{direct.title}: the package there is named {name}.", "Correct the name or the address.")
+            raise Refused(
+                f"{direct.title}: the package there is named {name}.", "Correct the name or the address."
+            )
         if tree:  # a build puts what it finds into the local part, and tags may be added to a locked commit
             kept = self.kept.get(address_key(direct)) if direct.kind == "git" else None
             is_given = name in self.stack.recipes and self.stack.recipes[name].version
@@ -127,7 +129,7 @@ class Gatherer:
     def _joined(self, first: Direct, second: Direct) -> Direct:
         if address_key(first) != address_key(second):
             raise Refused(
-                f"{first.name} has two addresses ({first.origin or 'the stack'}, and {second.origin or 'the stack'}).",
+                f"{first.name} has two addresses ({first.origin}; {second.origin}).",
                 f"Keep one in the stack's pip list, as in `{first.name} @ ADDRESS`; it outranks the others.",
             )
         return replace(

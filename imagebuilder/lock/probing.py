@@ -48,7 +48,9 @@ class Probe:
         python = self.work / "env/bin/python"
         if not python.exists():
             is_ours = self.target.python == "{}.{}".format(*sys.version_info)
-            base = sys.executable if is_ours else conda_program("python", self.site, f"{self.target.python}.*")
+            base = (
+                sys.executable if is_ours else conda_program("python", self.site, f"{self.target.python}.*")
+            )
             self._uv("venv", f"--python={base}", str(self.work / "env"))
         wanted = [text for text in requirements if not TOO_LARGE.fullmatch(pip_name_of(text))]
         self._uv("pip", "install", f"--python={python}", "--", *wanted, *USUAL_IMPORTS)
@@ -69,7 +71,13 @@ class Probe:
         command = [str(self.work / "env/bin/python"), "-B", str(PROBE), str(job_file)]
         try:
             done = subprocess.run(
-                command, cwd=folder, env=variables, input="", capture_output=True, errors="replace", timeout=MOST_SECONDS
+                command,
+                cwd=folder,
+                env=variables,
+                input="",
+                capture_output=True,
+                errors="replace",
+                timeout=MOST_SECONDS,
             )
         except subprocess.TimeoutExpired:
             raise self._failure(f"It did not finish in {MOST_SECONDS} seconds.") from None
@@ -78,13 +86,17 @@ class Probe:
         return dict(json.loads((self.work / "answer.json").read_bytes()))
 
     def _uv(self, *words: str) -> None:
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("UV_") or "CACHE" in name}
+        variables = {
+            name: value for name, value in os.environ.items() if not name.startswith("UV_") or "CACHE" in name
+        }
         if index := self.site.index(PYPI):
             variables["UV_DEFAULT_INDEX"] = index
         with site_network(self.site, self.site.settings.pip_index):
             variables |= {"NETRC": os.environ["NETRC"]} if self.site.netrc else {}
             command = [find_uv_bin(), "--no-config", "--quiet", "--color=never", *words]
-            done = subprocess.run(command, cwd=self.work, env=variables, capture_output=True, errors="replace")
+            done = subprocess.run(
+                command, cwd=self.work, env=variables, capture_output=True, errors="replace"
+            )
         if done.returncode:
             if uv.NETWORK_TROUBLE.search(done.stderr):
                 raise uv.failure(done.stderr, self.site)
@@ -93,7 +105,8 @@ class Probe:
     def _failure(self, said: str) -> Refused:
         last = self.site.redact(said.replace(f"{self.work}/", "")).strip().splitlines()[-8:]
         return Refused(
-            f"{self.direct.title}: its build does not say what it requires:\n" + "\n".join(f"  {line}" for line in last),
+            f"{self.direct.title}: its build does not say what it requires:\n"
+            + "\n".join(f"  {line}" for line in last),
             f"Give it a recipe with what its build lacks, as in `recipes: {{{self.direct.name or 'NAME'}: "
-            "{build_requires: [cython]}}`. With `version` and `requires` in the recipe, its build is not asked.",
+            "{build_requires: [cython]}}`. With `version` and `requires` there, it is not asked.",
         )

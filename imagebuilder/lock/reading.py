@@ -51,16 +51,21 @@ class Reading:
 
 def read_wheel(file: Path) -> Metadata:
     with zipfile.ZipFile(file) as wheel:
-        (name,) = (each for each in wheel.namelist() if each.count("/") == 1 and each.endswith(".dist-info/METADATA"))
+        (name,) = (
+            each for each in wheel.namelist() if each.count("/") == 1 and each.endswith(".dist-info/METADATA")
+        )
         return _parsed(wheel.read(name).decode(errors="replace"))
 
 
 def read_tree(direct: Direct, tree: Path, site: Site, target: Target, stack: Stack) -> Reading:
     folder = tree / direct.subdirectory
     if not any((folder / name).is_file() for name in PROJECT_FILES):
-        message = f"{direct.title}: there is no pyproject.toml or setup.py in {direct.subdirectory or 'its top folder'}."
+        place = direct.subdirectory or "its top folder"
+        message = f"{direct.title}: there is no pyproject.toml or setup.py in {place}."
         raise Refused(message, "Add the package's folder to the address, as in #subdirectory=python.")
-    pyproject, script = (read_text(folder / name) if (folder / name).is_file() else "" for name in PROJECT_FILES)
+    pyproject, script = (
+        read_text(folder / name) if (folder / name).is_file() else "" for name in PROJECT_FILES
+    )
     document = tomllib.loads(pyproject)
     system, project = DEFAULT_BUILD_SYSTEM | document.get("build-system", {}), document.get("project", {})
     name = direct.name or canonicalize_name(project.get("name", ""))
@@ -101,7 +106,7 @@ def read_tree(direct: Direct, tree: Path, site: Site, target: Target, stack: Sta
 
 
 def _copy(direct: Direct, tree: Path, place: Path) -> Path:
-    """A build may write into its folder. Returns the package's, which has what the image's build will have."""
+    """A build may write into its folder. Returns the package's, with the files that an image gets."""
     if not direct.is_folder:
         return shutil.copytree(tree, place, symlinks=True) / direct.subdirectory
     if shutil.which("git") and (top := git(tree, "rev-parse", "--show-toplevel").stdout.strip()):
@@ -136,7 +141,9 @@ def _declared(project: dict[str, Any]) -> Metadata | None:
 def _for_extras(extras: dict[str, list[str]]) -> Iterator[str]:
     for extra, texts in extras.items():
         for wanted in map(Requirement, texts):
-            wanted.marker = Marker((f"({wanted.marker}) and " if wanted.marker else "") + f'extra == "{extra}"')
+            wanted.marker = Marker(
+                (f"({wanted.marker}) and " if wanted.marker else "") + f'extra == "{extra}"'
+            )
             yield str(wanted)
 
 

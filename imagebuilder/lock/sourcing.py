@@ -90,7 +90,9 @@ def stand_in(package: Gathered, request: Request, found: Mapping[str, Gathered])
     for wanted in map(Requirement, requires):
         if wanted.url:
             wanted.url = None
-            wanted.specifier = SpecifierSet("" if canonicalize_name(wanted.name) in found else f"=={UNLOCKED}")
+            wanted.specifier = SpecifierSet(
+                "" if canonicalize_name(wanted.name) in found else f"=={UNLOCKED}"
+            )
         lines.append(f"Requires-Dist: {wanted}")
     stem = f"{name.replace('-', '_')}-{version}"
     file = cached(f"metadata/{digest(lines)[:16]}/{stem}-py3-none-any.whl")
@@ -114,9 +116,15 @@ def _require_fit(package: Gathered, request: Request) -> None:
         return
     fix = "Name the wheel that was built for this cell, or change the cell to fit."
     if not parse_wheel_filename(direct.file_name)[3] & _tag_ranks(request.python).keys():
-        message = f"{direct.title}: {direct.file_name} is not for Python {request.python} on the image's Linux."
+        message = (
+            f"{direct.title}: {direct.file_name} is not for Python {request.python} on the image's Linux."
+        )
         raise Conflict(message, fix, packages=(direct.name, "python"))
     said = built_for(direct.file_name if "+" in direct.file_name else metadata.version)
-    if not _leaves_torch_free(request) and (wrong := misfits(with_libraries(said, cached(package.pin.sha256)), target.torch, target.cuda)):
+    if not _leaves_torch_free(request) and (
+        wrong := misfits(with_libraries(said, cached(package.pin.sha256)), target.torch, target.cuda)
+    ):
         message = f"{direct.title}: {direct.file_name} was built for {'; and for '.join(wrong)}."
-        raise Conflict(message, f"{fix} Or compile it: put its name under `extensions`.", packages=(direct.name, "torch"))
+        raise Conflict(
+            message, f"{fix} Or compile it: put its name under `extensions`.", packages=(direct.name, "torch")
+        )

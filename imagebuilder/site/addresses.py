@@ -22,11 +22,14 @@ def download_address(direct: Direct, site: Site) -> tuple[str, Login | None]:
 
 def git_variables(direct: Direct, site: Site, settings: list[tuple[str, str]]) -> dict[str, str]:
     """They give git these settings, the mirrors and the logins, for submodules too."""
-    settings, variables = list(settings), {}
+    settings = list(settings)
+    variables: dict[str, str] = {}
     for place, url in _mirrors(site):
         host, _, path = f"{place}/".partition("/")
         starts = [f"{start}{place}/" for start in ("https://", "http://", "git://", "ssh://git@")]
-        settings += [(f"url.{without_login(url)}/.insteadOf", each) for each in (*starts, f"git@{host}:{path}")]
+        settings += [
+            (f"url.{without_login(url)}/.insteadOf", each) for each in (*starts, f"git@{host}:{path}")
+        ]
     urls = [url for _, url in _mirrors(site)] + [_with_own_login(direct)]
     logins = [(without_login(url), login) for url in urls if (login := login_in(url))]
     for number, (url, (user, password)) in enumerate(reversed(logins)):

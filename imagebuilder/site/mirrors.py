@@ -1,7 +1,7 @@
 """Where this site gets its packages. Logins are moved out of the URLs, so that no tool can print them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
@@ -10,7 +10,6 @@ lazy from rattler import Channel, ChannelConfig
 
 from imagebuilder.errors import BadInput
 from imagebuilder.site.settings import PREFIX, Settings
-from imagebuilder.spec.cell import Stack
 from imagebuilder.spec.sources import PYPI, Source
 
 GITHUB = "https://github.com"
@@ -31,12 +30,12 @@ def channel(name_or_url: str) -> Channel:
 class Site:
     settings: Settings
 
-    def for_stack(self, stack: Stack) -> Site:
-        """With the indexes that its dependency files name. The site's own URL for one, or its login, wins."""
-        ours = self.settings.indexes
-        own = {without_login(url): url for url in (self.settings.pip_index, *ours.values()) if url}
-        named = {alias: own.get(url.rstrip("/"), url) for alias, url in stack.indexes.items() if url}
-        return Site(self.settings.model_copy(update={"indexes": ours | named | ours})) if named else self
+    def with_indexes(self, indexes: Mapping[str, str]) -> Site:
+        """Those that a stack's files name. The site's own URL for the alias, or login for the URL, wins."""
+        given = self.settings.indexes
+        own = {without_login(url): url for url in (self.settings.pip_index, *given.values()) if url}
+        named = {alias: own.get(url, url) for alias, url in indexes.items() if url and alias not in given}
+        return Site(self.settings.model_copy(update={"indexes": given | named}))
 
     def index(self, source: Source) -> str | None:
         """Its URL here. None is uv's own default, the public index."""

@@ -44,7 +44,9 @@ def entry_for(path: str, mode: int) -> Entry:
     return Entry("folder" if stat.S_ISDIR(mode) else "file", path, usual if mode & 0o044 else usual & 0o700)
 
 
-def folder_contents(folder: Path, exclude: Iterable[str] = (), ignored_by_git: Set[str] = frozenset()) -> Contents:
+def folder_contents(
+    folder: Path, exclude: Iterable[str] = (), ignored_by_git: Set[str] = frozenset()
+) -> Contents:
     try:
         return _Walk(folder.resolve(), exclude, ignored_by_git).run()
     except OSError as error:

@@ -22,7 +22,10 @@ def package_contents(folder: Path, matrix: Path | None = None) -> Contents:
     environments = [_pattern(file.parent, folder) for file in folder.glob("*/pyvenv.cfg")]
     own = []
     if matrix and (matrix := matrix.resolve()).is_relative_to(folder):
-        own = [_pattern(matrix, folder), *(f"{_pattern(matrix.parent, folder)}/{each}" for each in BESIDE_THE_MATRIX)]
+        own = [
+            _pattern(matrix, folder),
+            *(f"{_pattern(matrix.parent, folder)}/{each}" for each in BESIDE_THE_MATRIX),
+        ]
     contents = folder_contents(folder, [*LEFTOVERS, *environments, *own], frozenset(_ignored_by_git(folder)))
     sizes = {name: Path(e.source).stat().st_size for name, e in contents.entries.items() if e.kind == "file"}
     if sum(sizes.values()) > MOST_BYTES:
@@ -31,7 +34,9 @@ def package_contents(folder: Path, matrix: Path | None = None) -> Contents:
             f"its largest file is {max(sizes, key=sizes.__getitem__)}.",
             "Leave data and checkpoints out with a .dockerignore or .gitignore.",
         )
-    readable = {name: replace(e, mode=0o755 if e.mode & 0o100 else 0o644) for name, e in contents.entries.items()}
+    readable = {
+        name: replace(e, mode=0o755 if e.mode & 0o100 else 0o644) for name, e in contents.entries.items()
+    }
     return replace(contents, entries=readable)
 
 
