@@ -143,7 +143,7 @@ class StackEntries(Keys):
     )
     labels: dict[
         Annotated[str, checked_by(image_keys.label_name)],
-        Annotated[str, checked_by(fields.one_line), checked_by(fields.public)],
+        Annotated[str, checked_by(image_keys.label_text)],
     ] = Field({}, description="Labels of the image.")
 
 

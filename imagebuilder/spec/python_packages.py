@@ -43,8 +43,7 @@ def with_python_packages(stack: Stack, own: Needs, files: Needs) -> Stack:
     of_the_cell = _names(asked).intersection(OF_THE_CELL)
     asked += [text for text in constraints if pip_name_of(text) in of_the_cell]
     gone = excluded | {each.name for each in direct}
-    sources = {name: alias for name, alias in files.pip_sources.items() if name not in said}
-    sources = dict(stack.pip_sources) | sources | own.pip_sources
+    sources = {**stack.pip_sources, **files.pip_sources, **own.pip_sources}
     return replace(
         stack,
         pip=tuple(dict.fromkeys(_except(asked, compiled))),

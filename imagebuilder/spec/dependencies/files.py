@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from imagebuilder.errors import BadInput
-from imagebuilder.spec.dependencies.needs import Needs
+from imagebuilder.spec.dependencies.needs import INSTALL_IT, Needs
 from imagebuilder.spec.dependencies.requirements import RequirementsReader
 from imagebuilder.spec.fields import existing_path
 from imagebuilder.spec.models import RequirementsEntry
@@ -16,10 +16,9 @@ lazy from imagebuilder.spec.dependencies.project import read_project
 lazy from imagebuilder.spec.dependencies.pylock import read_pylock
 lazy from imagebuilder.spec.dependencies.uv_lock import read_uv_lock
 
-_INSTALL_IT = "Install the project itself, as in `pip: ['-e ..']`."
 _NOT_READ = {
-    "setup.py": _INSTALL_IT,
-    "setup.cfg": _INSTALL_IT,
+    "setup.py": INSTALL_IT,
+    "setup.cfg": INSTALL_IT,
     "poetry.lock": "Name the output of `poetry export`.",
     "pdm.lock": "Name the output of `pdm export`.",
     "Pipfile": "Name the output of `pipenv requirements`.",
@@ -32,7 +31,7 @@ _NOT_READ = {
 def read_dependency_file(needs: Needs, entry: RequirementsEntry, folder: Path) -> None:
     path, name = existing_path(folder, entry.file), Path(entry.file).name
     if path.is_dir():
-        raise BadInput(f"{shown(path)} is a folder", f"Name its dependency file. Or: {_INSTALL_IT}")
+        raise BadInput(f"{shown(path)} is a folder", INSTALL_IT)
     if name in _NOT_READ:
         raise BadInput(f"{name} cannot be read", _NOT_READ[name])
     if name == "uv.lock":

@@ -21,6 +21,7 @@ from imagebuilder.spec.wording import all_at_once, quoted
 from imagebuilder.spec.yamlfile import Document
 
 OF_THE_CELL = (*TORCH_FAMILY, "deepspeed")
+INSTALL_IT = "Name its requirements file, or install the project itself, as in `pip: ['-e ..']`."
 _BUILD = re.compile(r"\+([\w.]+)")
 _RUNTIME = re.compile(r"nvidia[-_]cuda[-_]runtime(?:[-_]cu\d+)?==(\d+)\.(\d)\.")
 

@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 
 from imagebuilder.errors import BadInput
 from imagebuilder.spec.dependencies.markers import EVERY_PYTHON, Pythons, only_on, pythons_of
-from imagebuilder.spec.dependencies.needs import Needs
-from imagebuilder.spec.dependencies.pyproject import INSTALL_IT, Line, ProjectFile
+from imagebuilder.spec.dependencies.needs import INSTALL_IT, Needs
+from imagebuilder.spec.dependencies.pyproject import Line, ProjectFile
 from imagebuilder.spec.dependencies.pyproject_tables import UvSource
 from imagebuilder.spec.dependencies.uv_settings import UvSettings
 from imagebuilder.spec.direct import parse_direct

@@ -9,13 +9,12 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from imagebuilder.errors import BadInput
+from imagebuilder.spec.dependencies.needs import INSTALL_IT
 from imagebuilder.spec.dependencies.pyproject_tables import Files, Project, Pyproject
 from imagebuilder.spec.dependencies.requirements import logical_lines
 from imagebuilder.spec.dependencies.tomlfile import TomlFile
 from imagebuilder.spec.fields import existing_path
 from imagebuilder.spec.wording import located, quoted, shown, suggestion
-
-INSTALL_IT = "Name its requirements file, or install the project itself, as in `pip: ['-e ..']`."
 
 
 class Line(NamedTuple):

@@ -1,7 +1,7 @@
 import pytest
+from click.testing import CliRunner
 
-from imagebuilder.errors import BadInput
-from imagebuilder.pipeline.broken_stacks import going_past_broken_stacks
+from imagebuilder.cli.main import main
 from imagebuilder.pipeline.cells import Selection, default_cell_ids, select_cells
 
 MATRIX = "stacks: {good: {cuda: 13.0}, bad: {cuda: 13.0}}"
@@ -37,11 +37,11 @@ def test_it_stops_only_the_stacks_that_use_it(mistake, refusal):
 
 
 def test_the_whole_matrix_goes_on_and_then_fails(mistake):
-    said, chosen = [], []
-    with pytest.raises(BadInput, match="left out: bad, child"), going_past_broken_stacks(said.append):
-        chosen += stacks_of()
-    assert chosen == ["good"]
-    assert mistake in said[0]
+    result = CliRunner().invoke(main, ["list"], catch_exceptions=False)
+    assert result.exit_code == 2
+    assert [row.partition("-")[0].split()[0] for row in result.stdout.splitlines()[1:]] == ["good"]
+    assert mistake in result.stderr
+    assert "left out: bad, child" in result.stderr
 
 
 def test_a_broken_stack_does_not_give_way_to_its_built_in_namesake(write, refusal):

@@ -95,6 +95,8 @@ def test_a_private_package_of_a_lock_stays_on_its_index(uv_project, stack):
     merged = stack("requirements: {file: ../uv.lock, extras: train}")
     assert "ours==1.0" in merged.constraints
     assert merged.indexes == {merged.pip_sources["ours"]: "http://localhost/simple"}
+    lifted = stack("requirements: {file: ../uv.lock, extras: train}\noverrides: ours>1")
+    assert lifted.pip_sources == merged.pip_sources
 
 
 def test_an_override_lifts_a_pin(uv_project, stack):

@@ -97,6 +97,7 @@ def test_ops_replace(stack, text, ops):
         ("deepspeed_ops: CPUAdam", "cpu_adam"),
         ("env: [TOKEN=secret]", "`key: value`"),
         ("env: {TOKEN=secret}", "NAME: value"),
+        ("labels: {a: 'https://me:secret@localhost/a'}", "anyone with the image"),
         ("env: {A B: c}", "NAME: value"),
         ("env: {A: b,c}", "comma"),
         ('env: {A: "b\\nc"}', "one line"),
