@@ -15,7 +15,7 @@ from imagebuilder.pipeline.broken_stacks import going_past_broken_stacks
 # With the module of this package that defines NAME_command, and a summary.
 COMMANDS = {
     "setup": ("machine", "Look at this machine and save its site settings."),
-    "init": ("matrix", "Start your own matrix and stack."),
+    "init": ("init", "Start a matrix and a stack, from your repository."),
     "list": ("matrix", "List the cells of the matrix."),
     "check": ("matrix", "Say whether the matrix, or one combination, can work."),
     "pick": ("matrix", "Print the newest cell for given GPUs and driver."),

@@ -1,13 +1,11 @@
-"""The commands that start a matrix and answer questions about it, all offline."""
+"""The commands that answer questions about a matrix, all offline."""
 
 import sys
 from pathlib import Path
 lazy import json
-lazy import shlex
 
 import click
 
-from imagebuilder.cli.options import FOLDER
 from imagebuilder.cli.output import print_json, say
 from imagebuilder.cli.selection import (
     base_option,
@@ -28,36 +26,9 @@ lazy from imagebuilder.pipeline.cells import Selection, cells_to_check, select_c
 lazy from imagebuilder.site.settings import load_settings
 lazy from imagebuilder.spec.gpus import gpu_types
 lazy from imagebuilder.spec.packages import pip_requirement
-lazy from imagebuilder.spec.starter import STACK, write_starter
 
 _RELEASES = [each.release_field for each in ACCELERATORS]
 _COLUMNS = ("stack", *_RELEASES, "os", "python", "torch", "torch_build", "deepspeed", "gpus", "id")
-
-
-@click.command
-@click.argument("folder", metavar="[DIR]", default=".", type=FOLDER)
-@click.option("--force", is_flag=True, help="Overwrite files that are already there.")
-@click.option(
-    "--workflows",
-    metavar="SOURCE",
-    help="Add GitHub workflows that install imagebuilder from SOURCE: git+https://HOST/PATH@COMMIT, "
-    "an archive's URL, or a wheel within DIR.",
-)
-def init_command(folder: Path, force: bool, workflows: str | None) -> None:
-    """Start your own matrix and stack in DIR (default: the current folder).
-
-    Writes matrix.yaml, a stack that extends llm-train, and JSON Schemas that give editors completion.
-    With --workflows, a matrix or stacks that DIR already has are kept.
-
-    Example: imagebuilder init team-images
-    """
-    for path in write_starter(folder, force=force, workflows=workflows):
-        click.echo(path)
-    if workflows:
-        say("Commit these, and set the repository's Pages source to GitHub Actions.")
-        return
-    enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-    say(f"Edit the stack, then: {enter}imagebuilder build --stack {STACK}")
 
 
 @click.command

@@ -86,7 +86,8 @@ class CellSearch:
         """In order of preference. If the stack wishes for none of them, the rules are left to say so."""
         if given := self.wanted.versions.python:
             return [given]
-        listed = dict.fromkeys([self.first_python, *PYTHONS, *pythons_of(newest(facts.torch_builds()))])
+        latest = [each for each in pythons_of(newest(facts.torch_builds())) if not each.endswith("t")]
+        listed = dict.fromkeys([self.first_python, *PYTHONS, *latest])
         return [each for each in listed if each and meets(self.wanted.stack, "python", each)] or [PYTHONS[0]]
 
     def judged(self, python: str) -> Iterator[CheckedCell]:
@@ -105,7 +106,7 @@ class CellSearch:
                 cell, is_free = self._completed(tried[0], found), False
                 if cell.problems:
                     # The newest DeepSpeed that fits is too old for this torch, and perhaps for more of them.
-                    tried += [c for c in left if self._with(c, deepspeed=cell.versions.deepspeed).problems]
+                    tried += [c for c in left if self.changed(c, deepspeed=cell.versions.deepspeed).problems]
                     raise refused(cell.problems)
                 if cell.versions != self.known_to_fail:
                     return self._locked(cell)
@@ -144,14 +145,14 @@ class CellSearch:
             listed = facts.deepspeed_releases()
             deepspeed = newest([listed[0], *(each for each in listed if numbers(each) <= numbers(deepspeed))])
         if "torch" in found or deepspeed:
-            return self._with(cell, deepspeed=deepspeed)
-        return self._with(cell, torch=None, torch_build=None)
+            return self.changed(cell, deepspeed=deepspeed)
+        return self.changed(cell, torch=None, torch_build=None)
 
-    def _with(self, cell: CheckedCell, **changes: str | None) -> CheckedCell:
+    def changed(self, cell: CheckedCell, **changes: str | None) -> CheckedCell:
         """GPUs that were not given follow from the versions, as far as the driver knows them."""
-        changed = replace(self.wanted, versions=replace(cell.asked, **changes))  # type: ignore[arg-type]
-        gpus = changed.versions.gpus or self.machines.known(self.machines.check(changed).versions.gpus)
-        return self.machines.check(replace(changed, versions=replace(changed.versions, gpus=gpus)))
+        other = replace(self.wanted, versions=replace(cell.asked, **changes))  # type: ignore[arg-type]
+        gpus = other.versions.gpus or self.machines.known(self.machines.check(other).versions.gpus)
+        return self.machines.check(replace(other, versions=replace(other.versions, gpus=gpus)))
 
     def _locked(self, cell: CheckedCell) -> Choice:
         self._count(f"locking {cell.variant}")

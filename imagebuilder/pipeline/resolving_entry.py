@@ -14,6 +14,7 @@ from imagebuilder.pipeline.cells import require_possible
 from imagebuilder.site.mirrors import Site
 from imagebuilder.spec.cell import Cell, Combination, Stack
 from imagebuilder.spec.sources import PYPI
+from imagebuilder.spec.wording import shown
 lazy from imagebuilder.pipeline.cell_search import CellSearch, Setback
 
 
@@ -53,9 +54,11 @@ def _advice(cell: CheckedCell, site: Site, say: Callable[[str], None]) -> str:
     if not choice:
         return ""
     found = choice.cell
-    where = f"in place of {cell.origin}" if cell.matrix and cell.origin else "to a matrix of your own"
-    verb = "Put" if cell.matrix and cell.origin else "Add"
-    lines = [f"This entry resolves. {verb} it {where}, under {cell.stack.name}:", f"  {entry_of(found)}"]
+    if cell.matrix and cell.matrix.exists():
+        lead = f"This entry resolves. In {shown(cell.matrix)}, give it to {cell.stack.name} instead:"
+    else:
+        lead = f"This entry resolves. Write a matrix.yaml with `stacks:`, then `  {cell.stack.name}:`, then:"
+    lines = [lead, f"    {entry_of(found)}"]
     if major(found.versions.release) > major(cell.versions.release):
         lines.append(f"It needs driver {found.derived.min_driver} or later.")
     return "\n".join(lines)

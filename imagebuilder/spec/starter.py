@@ -38,8 +38,8 @@ def write_starter(folder: Path, *, force: bool, workflows: str | None = None) ->
             files = _matrix_and_stack(folder)
         else:
             files = _still_needed(folder) | workflow_files(folder, workflows)
-        _refuse_to_overwrite(list(files), force)
-        _write_together(files)
+        refuse_to_overwrite(list(files), force)
+        write_together(files)
     return list(files)
 
 
@@ -47,9 +47,14 @@ def _matrix_and_stack(folder: Path) -> dict[Path, str]:
     files = {
         folder / name: (_TEMPLATES / name).read_text() for name in ("matrix.yaml", f"stacks/{STACK}.yaml")
     }
-    files[folder / "schemas/matrix.json"] = json_schema(MatrixFile)
-    files[folder / "schemas/stack.json"] = json_schema(StackEntries)
-    return files
+    return files | schema_files(folder)
+
+
+def schema_files(folder: Path) -> dict[Path, str]:
+    return {
+        folder / "schemas/matrix.json": json_schema(MatrixFile),
+        folder / "schemas/stack.json": json_schema(StackEntries),
+    }
 
 
 def _still_needed(folder: Path) -> dict[Path, str]:
@@ -60,7 +65,7 @@ def _still_needed(folder: Path) -> dict[Path, str]:
     return _matrix_and_stack(folder)
 
 
-def _refuse_to_overwrite(files: list[Path], force: bool) -> None:
+def refuse_to_overwrite(files: list[Path], force: bool) -> None:
     for path in files:
         if path.is_dir():
             raise BadInput(f"{shown(path)} is a folder", "Move it, or choose another folder.")
@@ -71,19 +76,23 @@ def _refuse_to_overwrite(files: list[Path], force: bool) -> None:
         raise BadInput(f"already there: {', '.join(taken)}", fix)
 
 
-def _write_together(files: dict[Path, str]) -> None:
+def write_together(files: dict[Path, str]) -> None:
     drafts = {path: path.with_name(f".{path.name}.{os.getpid()}") for path in files}
     with ExitStack() as undo:
         for path, text in files.items():
-            for parent in reversed(path.parents):
-                if not parent.is_dir():
-                    parent.mkdir()
-                    undo.callback(parent.rmdir)
+            make_folder(path.parent, undo)
             undo.callback(drafts[path].unlink, missing_ok=True)
-            drafts[path].write_text(text)
+            drafts[path].write_text(text, encoding="utf-8")
         for path, draft in drafts.items():
             draft.replace(path)
         undo.pop_all()
+
+
+def make_folder(folder: Path, undo: ExitStack) -> None:
+    for each in reversed([folder, *folder.parents]):
+        if not each.is_dir():
+            each.mkdir()
+            undo.callback(each.rmdir)
 
 
 def workflow_files(folder: Path, source: str) -> dict[Path, str]:
