@@ -82,8 +82,9 @@ def failure(said: str, site: Site) -> NotReady | Refused:
 @cache
 def _builder(python: str) -> str:
     """The interpreter that runs setup.py. With pyenv, the search takes longer than resolving."""
-    command = [find_uv_bin(), "python", "find", "--no-config", "--no-project", python]
-    found = subprocess.run(command, env=_environment(), capture_output=True, encoding="utf-8")
+    # Without --system, uv would start the .venv/bin/python of whatever repository is being locked.
+    command = [find_uv_bin(), "python", "find", "--no-config", "--no-project", "--system", python]
+    found = subprocess.run(command, cwd="/", env=_environment(), capture_output=True, encoding="utf-8")
     return found.stdout.strip() or sys.executable
 
 

@@ -64,7 +64,8 @@ class WheelResolver:
         """Takes the options of `_packages`."""
         packages = self._readable_packages(list(requirements), options)
         from_source = set(options.get("from_source", ()))
-        chosen = [self._choose(package, package["name"] in from_source) for package in packages]
+        listed = [each for each in packages if "archive" not in each]  # direct packages have pins already
+        chosen = [self._choose(package, package["name"] in from_source) for package in listed]
         _sizes.update({pin.sha256: pin.size for pin in self.keep if pin.size})
         with ThreadPoolExecutor(AT_ONCE) as pool:
             return {each.pin.name: each for each in pool.map(_with_size, chosen)}

@@ -121,3 +121,15 @@ def test_an_archive_is_read_and_not_run(listing):
         )
         archive = read_archive(found["ext"])
     assert (archive.requires, archive.ops) == (("einops",), ("new_op",))
+
+
+def test_the_interpreter_of_the_folder_being_locked_is_not_started(tmp_path, monkeypatch):
+    (python := tmp_path / ".venv/bin/python").parent.mkdir(parents=True)
+    (tmp_path / ".venv/pyvenv.cfg").write_text("home = /usr/bin\n")
+    python.write_text(f"#!/bin/sh\ntouch {tmp_path}/started\n")
+    python.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    with index(wheel("a", "1")) as public:
+        WheelResolver(Site(Settings(pip_index=public.url)), "3.9", {}).resolve(["a"])
+    assert not (tmp_path / "started").exists()
