@@ -7,7 +7,7 @@ and the namesakes that it merges in. So uv first asks a server on loopback, whic
 import json
 import secrets
 import threading
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
@@ -22,11 +22,14 @@ SET_BY_THE_MATRIX = (*TORCH_FAMILY, "deepspeed")
 
 
 class PrivateIndexes:
-    """Those that a stack names under `pip_sources`."""
+    """Those that a stack names under `pip_sources`, or in its dependency files."""
 
-    def __init__(self, site: Site, sources: Mapping[str, str], overridden: Set[str] = frozenset()) -> None:
+    def __init__(
+        self, site: Site, sources: Mapping[str, str], overridden: Set[str], aliases: Iterable[str]
+    ) -> None:
         self.site, self.sources = site, {name: source_named(alias) for name, alias in sources.items()}
-        self.indexes = sorted({source for source in self.sources.values() if source.is_private})
+        named = (*self.sources.values(), *map(source_named, aliases))
+        self.indexes = sorted({source for source in named if source.is_private})
         # An override makes uv forget a package's index, so PyTorch's builds are then served here too.
         self._untied = {name for name in overridden if self.sources.get(name, PYPI) != PYPI}
         self.is_needed = bool(self.indexes or self._untied)

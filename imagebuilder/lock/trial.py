@@ -7,23 +7,24 @@ from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.errors import Refused
 from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
-from imagebuilder.lock.lockfile import Pin
+from imagebuilder.lock.lockfile import Pin, Request
 from imagebuilder.lock.reasons import Reasons
 from imagebuilder.lock.request import request_for
 from imagebuilder.lock.shared import sharing
+from imagebuilder.lock.sourcing import for_trial
 from imagebuilder.lock.store import nearest_built_in
 from imagebuilder.lock.wheels import resolver_for
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.network import site_network
+from imagebuilder.spec.cell import Stack
 from imagebuilder.spec.packages import pip_name_of
 from imagebuilder.spec.sources import TORCH_FAMILY
 
 
 def trial(cell: CheckedCell, site: Site) -> dict[str, str]:
     """Each package's version. Raises `Refused` where locking would refuse the wheels."""
-    reasons = Reasons(request_for(cell), origins=cell.stack.origins)
     start = nearest_built_in(cell)
-    return _versions(reasons, site, start.packages.wheels if start else ())
+    return _versions(request_for(cell), cell.stack, site, start.packages.wheels if start else ())
 
 
 def left_free(
@@ -46,18 +47,19 @@ def left_free(
     refusals = []
     for python in pythons or [fixed.python]:
         try:
-            reasons = Reasons(replace(free, python=python), origins=stack.origins)
-            return _versions(reasons, site, ()) | {"python": python}
+            return _versions(replace(free, python=python), stack, site, ()) | {"python": python}
         except Refused as refusal:
             refusals.append(refusal)
     raise refusals[0]
 
 
-def _versions(reasons: Reasons, site: Site, kept: Sequence[Pin]) -> dict[str, str]:
+def _versions(request: Request, stack: Stack, site: Site, kept: Sequence[Pin]) -> dict[str, str]:
+    site = site.with_indexes(stack.indexes)
     with site_network(site), sharing():
-        plain = resolver_for(reasons.request, site)
+        request, direct = for_trial(request, site)
+        plain = resolver_for(request, site)
         keeper = replace(plain, keep=kept)
-        fitting = Fitting(HeldBack(reasons, plain, kept), keeper, keeper)
+        fitting = Fitting(HeldBack(Reasons(request, origins=stack.origins), plain, kept), keeper, keeper)
         resolved = fitting.workable()
         fitting.for_building()
-    return {name: each.pin.version for name, each in resolved.found.items()}
+    return {name: each.pin.version for name, each in resolved.found.items()} | direct

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from imagebuilder.compat.asked import parse
 from imagebuilder.errors import Refused
 from imagebuilder.lock import uv
 from imagebuilder.lock.choosing import best_file
@@ -55,6 +56,9 @@ class WheelResolver:
     keep: Sequence[Pin] = ()  # these stay as they are wherever the requirements allow
     impatient: bool = False
     overrides: Sequence[str] = ()
+    indexes: Sequence[str] = ()  # aliases of private ones that no source needs to name
+    # Packages from no index. Even a question that leaves one out must not reach its namesake on an index.
+    addresses: Sequence[str] = ()
     # Copies of a resolver share these two: the packages whose source cannot be built, and what the archives
     # of sources that build with torch say they require.
     wheels_only: set[str] = field(default_factory=set, compare=False)
@@ -108,7 +112,7 @@ class WheelResolver:
         told = {pin.name for pin in known_requirements}
         known = {pin: requires for pin, requires in self.read.items() if pin.name not in told}
         options = {
-            "constraint-dependencies": list(constraints),
+            "constraint-dependencies": [*constraints, *self.addresses],
             "override-dependencies": list(self.overrides),
             "exclude-dependencies": list(without),
             "dependency-metadata": [
@@ -137,7 +141,7 @@ class WheelResolver:
 
     @cached_property
     def _private(self) -> PrivateIndexes:
-        return PrivateIndexes(self.site, self.sources, set(map(pip_name_of, self.overrides)))
+        return PrivateIndexes(self.site, self.sources, set(map(pip_name_of, self.overrides)), self.indexes)
 
     @property
     def _tied(self) -> dict[str, Source]:
@@ -185,7 +189,14 @@ class WheelResolver:
 
 
 def resolver_for(request: Request, site: Site) -> WheelResolver:
-    return WheelResolver(site, request.python, request.sources, overrides=overrides_of(request))
+    return WheelResolver(
+        site,
+        request.python,
+        request.sources,
+        overrides=overrides_of(request),
+        indexes=request.indexes,
+        addresses=[f"{each.name} @ {each.url}" for each in map(parse, request.pip) if each.url],
+    )
 
 
 def _with_size(found: Found) -> Found:

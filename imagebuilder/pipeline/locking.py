@@ -25,7 +25,7 @@ from imagebuilder.lock.store import (
 from imagebuilder.site.mirrors import Site
 from imagebuilder.spec.packages import pip_name_of
 from imagebuilder.spec.wording import quoted, suggestion
-lazy from imagebuilder.lock.resolve import resolve_lock
+lazy from imagebuilder.lock.direct import resolve_with_direct
 lazy from imagebuilder.lock.upgrade import SETTLING_TIME
 lazy from imagebuilder.pipeline.conflicts import with_next_step
 lazy from imagebuilder.pipeline.resolving_entry import with_resolving_entry
@@ -50,7 +50,7 @@ def ensure_lock(
     folder: Path | None = None,
     step: Callable[[str], None] = lambda _: None,
 ) -> Locked:
-    request = request_for(cell)
+    request, site = request_for(cell), site.with_indexes(cell.stack.indexes)
     accelerator = LOCKING[cell.versions.accelerator.name]
     folder = folder or own_lock_folder(cell)
     own = folder / lock_name(cell)
@@ -83,7 +83,7 @@ def ensure_lock(
         why[f"torchvision=={torchvision}"] = f"it goes with the cell's torch {cell.versions.torch}"
     with sharing():
         try:
-            lock = resolve_lock(
+            lock = resolve_with_direct(
                 request, site, start, cutoff, only=only, say=say, step=step, why=why, origins=_origins(cell)
             )
         except Conflict as conflict:

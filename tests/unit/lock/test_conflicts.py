@@ -119,3 +119,16 @@ def test_the_cells_python_is_named_as_a_side(lock):
     _, said, _ = lock("modern", TORCH)
     assert error(said)[0] == "modern (stacks/own.yaml:1) conflicts with Python 3.12 (the cell)."
     assert "needs Python>=3.14" in error(said)[1]
+
+
+@pytest.mark.full
+def test_narrowing_never_asks_an_index_for_a_package_that_has_an_address(lock):
+    files = [wheel("ours", "1", ["inner", "old"]), wheel("inner", "1")]
+    for _, name, content in files:
+        Path("stacks", name).write_bytes(content)
+    status, said, _ = lock(
+        " ".join(["new", *(f"./{name}" for _, name, _ in files)]), [*TORCH, *SHARED, "inner 9 30"]
+    )
+    assert (status, "file://" in said) == (1, False)
+    assert error(said)[0] == "ours (stacks/own.yaml:1) conflicts with new (stacks/own.yaml:1)."
+    assert not [path for path in lock.index.asked if "inner" in path]
