@@ -32,6 +32,10 @@ def best_file(package: Entry, python: str, from_source: bool, kept: Set[str]) ->
     return file, name.split("-", 2)[2] if ranked else "zip" if name.endswith(".zip") else "tar.gz"
 
 
+def suits(wheel_name: str, python: str) -> bool:
+    return bool(parse_wheel_filename(wheel_name)[3] & _tag_ranks(python).keys())
+
+
 @cache
 def _tag_ranks(python: str) -> dict[Tag, int]:
     # Wheels for old systems come first, so that one lock serves every OS wherever it can.
