@@ -1,7 +1,7 @@
 """Where fetched sources are kept on this machine, and what of them goes into a build's context."""
 
-import tarfile
 from pathlib import Path
+lazy import tarfile
 
 from imagebuilder.lock.lockfile import Pin
 from imagebuilder.paths import cache_folder

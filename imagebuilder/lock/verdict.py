@@ -23,7 +23,12 @@ MOST_NAMED = 10
 def extensions_of(lock: Lock) -> list[str]:
     """Named as such, found by the resolver, or known from a recipe. DeepSpeed is not counted among them."""
     with_torch = {*map(pip_name_of, lock.request.extensions), *lock.extensions, *recipes()} - {"deepspeed"}
-    return [pin.name for pin in lock.packages.wheels if not pin.is_wheel and pin.name in with_torch]
+    direct = [
+        name
+        for name, each in lock.projects.items()
+        if each.extension and each.backend and name != "deepspeed"
+    ]
+    return [pin.name for pin in lock.packages.wheels if not pin.is_wheel and pin.name in with_torch] + direct
 
 
 def compile_problems(cell: CheckedCell, lock: Lock) -> list[Problem]:

@@ -14,6 +14,7 @@ from imagebuilder.release.reading import read_sbom_text
 from imagebuilder.release.sbom import packages_in
 
 KIND_ORDER = ("pip", "conda", "apt")
+SHOWN_OF_AN_ORIGIN = 16
 
 
 @dataclass(frozen=True)
@@ -73,5 +74,6 @@ def _versions(packages: Iterable[Package]) -> dict[tuple[str, str, str], str]:
     for package in packages:
         prefix = re.sub(r"/lib/python[^/]*/\w+-packages$", "", package.location)
         version = f"{package.version}={package.build}" if package.kind == "conda" else package.version
+        version += f" ({package.origin[:SHOWN_OF_AN_ORIGIN]})" * bool(package.origin)
         found[package.kind, package.name, prefix].add(version)
     return {key: ", ".join(sorted(versions)) for key, versions in found.items()}

@@ -18,8 +18,8 @@ dpkg-query --show --showformat='apt\t${db:Status-Status}\t${Package}\t${Version}
 '${source:Package}\t${source:Version}\n'
 find /opt /usr/local -path '/opt/*/pkgs' -prune -o -path '*/conda-meta/*-*-*.json' -printf 'conda\t%p\n' \
   -o -type f -regextype posix-extended \
-  -regex '.*/(site|dist)-packages/[^/]+\.(dist-info/METADATA|egg-info(/PKG-INFO)?)' \
-  -exec grep -aHE --max-count=2 '^(Name|Version):' {} +
+  -regex '.*/(site|dist)-packages/[^/]+\.(dist-info/(METADATA|ORIGIN)|egg-info(/PKG-INFO)?)' \
+  -exec grep -aHE --max-count=2 '^(Name|Version|Origin):' {} +
 """
 
 
@@ -31,6 +31,7 @@ class Package:
     location: str = ""  # a conda prefix or a site-packages folder
     build: str = ""  # conda's build string, or apt's architecture
     source: tuple[str, ...] = ()  # apt's source package and its version, which advisories name
+    origin: str = ""  # of a Python package from no index: git:COMMIT, sha256:HASH or folder
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,17 @@ def parse_inventory(text: str) -> Inventory:
                 path = PurePosixPath(record)
                 name, version, build = path.stem.rsplit("-", 2)
                 packages.add(Package("conda", name, version, str(path.parent.parent), build))
-            case _ if field := re.fullmatch(r"(/.*-info)[/A-Z-]*:(Name|Version):\s*(\S+)\s*", line):
+            case _ if field := re.fullmatch(r"(/.*-info)[/A-Z-]*:(Name|Version|Origin):\s*(\S+)\s*", line):
                 metadata[field[1]][field[2]] = field[3]
     packages |= {
-        Package("pip", canonicalize_name(fields["Name"]), fields["Version"], folder.rpartition("/")[0])
+        Package(
+            "pip",
+            canonicalize_name(fields["Name"]),
+            fields["Version"],
+            folder.rpartition("/")[0],
+            origin=fields.get("Origin", ""),
+        )
         for folder, fields in metadata.items()
-        if fields.keys() == {"Name", "Version"}
+        if fields.keys() >= {"Name", "Version"}
     }
     return Inventory(os, os_version, tuple(sorted(packages)))

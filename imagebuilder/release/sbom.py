@@ -16,6 +16,7 @@ from imagebuilder.release.inventory import Inventory, Package
 FORMAT = 1
 FORMAT_PROPERTY = "imagebuilder:format"
 LOCATION = "imagebuilder:location"
+ORIGIN = "imagebuilder:origin"
 KINDS = {"deb": "apt", "conda": "conda", "pypi": "pip"}
 
 
@@ -53,7 +54,7 @@ def packages_in(sbom: str) -> tuple[Package, ...]:
 
 
 def _component(package: Package, inventory: Inventory) -> Component:
-    properties = {LOCATION: package.location}
+    properties = {LOCATION: package.location, ORIGIN: package.origin}
     if package.kind == "apt":
         source, source_version = package.source or (package.name, package.version)
         # Advisories name source packages: Grype reads `upstream`, and Trivy its own properties.
@@ -86,6 +87,7 @@ def _package(entry: dict[str, Any]) -> Package:
         properties.get(LOCATION, ""),
         qualifiers.get("build") or qualifiers.get("arch", ""),
         tuple(filter(None, source)),
+        properties.get(ORIGIN, ""),
     )
 
 

@@ -4,10 +4,12 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from imagebuilder.compat.checked import CheckedCell, OpPlan
 from imagebuilder.compat.extensions import COMPILE_WITH_TORCH, recipe_for, recipes
-from imagebuilder.lock.lockfile import Lock, Pin
+from imagebuilder.lock.lockfile import Lock, Pin, Project
+from imagebuilder.lock.source_cache import FOLDER
 from imagebuilder.lock.verdict import extensions_of, require_compilable
 from imagebuilder.paths import BUILT_IN
 from imagebuilder.render.layers import heavy_group
@@ -20,6 +22,14 @@ COMPILER_ENVIRONMENT = (
 )
 # The hash seed fixes the order of DeepSpeed's metadata, which comes from a set.
 COMPILE = "mkdir /modules && PYTHONHASHSEED=0 python -B /run/compile/build_wheel.py /run/job.json"
+COMPILE_PROJECT = (
+    "mkdir /modules && {}env PYTHONHASHSEED=0 python -B /run/project/build_project.py /run/job.json"
+)
+# By these, the tools that take a version from git are told the locked one.
+VERSION_VARIABLES = (
+    *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"),
+    *("POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS"),
+)
 SCRIPTS_FOR_DEEPSPEED = ("deepspeed_ops.py", "lean_headers.py")
 # Locked for the build only because torch imports them, and at the versions that the stack's packages allow.
 FOR_IMPORTING_TORCH = (
@@ -34,6 +44,7 @@ class Compiled:
     about: str
     job: str
     uses_torch: bool
+    is_plain: bool  # build_wheel.py alone can build it
 
 
 def architectures(cell: CheckedCell) -> str:
@@ -54,38 +65,56 @@ def plan_compiled(cell: CheckedCell, lock: Lock, ops: OpPlan) -> list[Compiled]:
     with_torch = {"deepspeed", *extensions_of(lock)}
     return [
         _compiled(cell, lock, ops, pin, uses_torch=pin.name in with_torch)
-        for pin in lock.packages.wheels
+        for pin in lock.packages.wheels + lock.packages.direct
         if not pin.is_wheel
     ]
 
 
 def _compiled(cell: CheckedCell, lock: Lock, ops: OpPlan, pin: Pin, *, uses_torch: bool) -> Compiled:
-    recipe = recipe_for(pin.name)
+    recipe, own = recipe_for(pin.name, cell.stack), cell.stack.recipes.get(pin.name)
+    project = lock.projects.get(pin.name) or Project("", lock.backends[pin.name])
+    is_direct = pin.name in lock.projects
     environment = {
         "TORCH_CUDA_ARCH_LIST": architectures(cell),
         "SOURCE_DATE_EPOCH": "315532800",
+        **dict.fromkeys(VERSION_VARIABLES if is_direct else (), pin.version),
         **recipe.environment,
     }
     if uses_torch and pin.name != "deepspeed":
-        environment["FORCE_CUDA"] = "1"  # with no GPU in sight, many would quietly leave their kernels out
+        environment.setdefault("FORCE_CUDA", "1")  # with no GPU in sight, many would leave their kernels out
     if cell.derived.skip_deepspeed_cuda_check:
         environment["DS_SKIP_CUDA_CHECK"] = "1"
     headers = [each for each in lock.packages.wheels if heavy_group(each)]
-    job = {
+    tools = _build_requirements(lock, pin.name) if not is_direct else _own_tools(lock, project)
+    recipe_text = (
+        own.model_dump_json(include={"environment", "config_settings"}, exclude_defaults=True) if own else ""
+    )
+    job: dict[str, Any] = {
         "name": pin.name,
-        "backend": lock.backends[pin.name],
+        "backend": project.backend,
         "uses_torch": uses_torch,
         "ops": list(ops.built) if pin.name == "deepspeed" else [],
         "cpu_baseline": cell.versions.cpu_baseline,
         "gigabytes_per_compiler": recipe.gigabytes_per_compiler,
         "environment": environment,
         "inputs": _digest(
-            [pin, *headers, *_build_requirements(lock, pin.name)], _scripts(pin.name == "deepspeed")
+            [pin, *headers, *tools], _scripts(pin.name == "deepspeed") + recipe_text.removeprefix("{}")
         ),
         "cutlass": _digest(list(lock.packages.cutlass)),
     }
+    settings = (
+        {key: each[0] if len(each) == 1 else each for key, each in own.config_settings.items()} if own else {}
+    )
+    if is_direct or settings:
+        told: dict[str, Any] = {
+            "backend": project.backend,
+            "backend_path": project.backend_path,
+            "editable": project.editable,
+        }
+        told |= {"config_settings": settings, "is_folder": pin.build == FOLDER}
+        job |= {"backend": "__main__", "project": told}
     about = f"{pin.name} {pin.version}" + (f": {', '.join(ops.built)}" if job["ops"] else ", from source")
-    return Compiled(pin, about, json.dumps(job, indent=1) + "\n", uses_torch)
+    return Compiled(pin, about, json.dumps(job, indent=1) + "\n", uses_torch, "project" not in job)
 
 
 def _build_requirements(lock: Lock, package: str) -> list[Pin]:
@@ -96,6 +125,11 @@ def _build_requirements(lock: Lock, package: str) -> list[Pin]:
         *(pin for pin in lock.packages.build if pin.name not in (*others, *FOR_IMPORTING_TORCH)),
         *(pin for pin in lock.packages.python if pin.name in own),  # conda's take the place of wheels
     ]
+
+
+def _own_tools(lock: Lock, project: Project) -> list[Pin]:
+    from_conda = (pin for pin in lock.packages.python if pin.name in COMPILE_WITH_TORCH)
+    return [*(pin for pin in project.build if pin.name not in FOR_IMPORTING_TORCH), *from_conda]
 
 
 @cache

@@ -12,11 +12,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+from imagebuilder.lock.source_cache import FIXED_TIME
 from imagebuilder.spec.folder import Entry
 
-FIXED_TIME = 315532800
+
+@dataclass(frozen=True)
+class Fetched:
+    """A file that is known by its lock, and need not be in the cache until the context is written."""
+
+    path: Path
+    sha256: str
+
+
 # Text is written as it is; bytes are from `as_tar`; an Entry is one of the user's.
-Files = Mapping[str, str | bytes | Entry]
+type Content = str | bytes | Entry | Fetched
+Files = Mapping[str, Content]
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,8 @@ class Context:
                 os.unlink(path)  # noqa: PTH108
             if isinstance(content, Entry):
                 _copy(content, Path(path))
+            elif isinstance(content, Fetched):
+                _copy(Entry("file", str(content.path), 0o644), Path(path))
             elif content is not None:
                 _create(path, content.encode() if isinstance(content, str) else content)
 
@@ -112,7 +124,9 @@ def _hash(content: str | bytes) -> str:
     ).hexdigest()
 
 
-def _fingerprint(content: str | bytes | Entry) -> str:
+def _fingerprint(content: Content) -> str:
+    if isinstance(content, Fetched):
+        return content.sha256
     if not isinstance(content, Entry):
         return _hash(content)
     if content.kind == "link":

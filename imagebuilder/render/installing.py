@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from imagebuilder.lock.lockfile import Pin
-from imagebuilder.render.plan import Copy, Instruction, Mount, Run, Setting, Stage
+from imagebuilder.render.context import Content
+from imagebuilder.render.plan import Copy, Instruction, Mount, Run, Stage
 from imagebuilder.spec.platforms import IMAGE_PLATFORM
 
 ONLINE = ("site", "ca")  # the secrets that build/site/with-site reads
@@ -17,7 +18,7 @@ class Parts:
     """Stages and files as they are gathered, with what the image takes from them."""
 
     stages: list[Stage] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, Content] = field(default_factory=dict)
     foundation: list[Instruction] = field(default_factory=list)  # rarely changed, so below the set-up step
     upper: list[Copy] = field(default_factory=list)
     protected: list[str] = field(default_factory=list)  # for build/finish/protect-packages
@@ -64,10 +65,6 @@ def listed(pins: Iterable[Pin]) -> tuple[str, ...]:
 
 def assignments(values: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{name}={quoted(text)}" for name, text in values.items())
-
-
-def environment(values: Mapping[str, str]) -> list[Setting]:
-    return [Setting("ENV", assignments(values))] if values else []
 
 
 def quoted(text: str) -> str:

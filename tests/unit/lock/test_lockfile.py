@@ -33,7 +33,7 @@ def test_a_lock_is_written_back_as_it_was_read(tmp_path, saved):
     [
         (TEXT[: len(TEXT) // 2], "not a valid lock"),
         ("<<<<<<< HEAD\n" + TEXT, "line 1"),
-        (TEXT.replace("format = 1", "format = 2"), "Upgrade imagebuilder"),
+        (TEXT.replace("format = 1", "format = 99"), "Upgrade imagebuilder"),
         (TEXT.replace(" pypi ", " ", 1), "is not a name, version"),
         (TEXT.replace('"accelerate 1', '"--index-url=x 1', 1), "is not a name, version"),
         ("", "not a valid lock"),
