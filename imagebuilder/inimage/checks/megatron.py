@@ -7,16 +7,16 @@ from typing import Any
 
 from imagebuilder.inimage.checks.collectives import local_group
 from imagebuilder.inimage.checks.compiled import load_driver_or_stub
-from imagebuilder.inimage.checks.devices import require_gpus
+from imagebuilder.inimage.checks.devices import usable_gpus
 from imagebuilder.inimage.checks.gpu_code import machine_code_in, missing_code, sm_names
 from imagebuilder.inimage.checks.kernels import FLOAT32_ERROR, require_close
-from imagebuilder.inimage.checks.outcome import Failed, fail_on, key_lines
+from imagebuilder.inimage.checks.outcome import Failed, Skipped, fail_on, key_lines
 from imagebuilder.inimage.manifest import Manifest
 
 RANKS = 2
 WIDTH = 128
 TOKENS = 32
-STEPS = 10
+STEPS = 30
 BFLOAT16_ERROR = 0.02
 FP8_ERROR = 0.1
 
@@ -32,7 +32,7 @@ def transformer_engine_loads(manifest: Manifest) -> str:
 
 
 def transformer_engine_computes(manifest: Manifest) -> str:
-    require_gpus(manifest)
+    _require_bfloat16(manifest)
     import torch
     import transformer_engine.pytorch as te
 
@@ -64,7 +64,7 @@ def megatron_shards_and_saves(manifest: Manifest) -> str:
 
 
 def megatron_trains(manifest: Manifest) -> str:
-    require_gpus(manifest)
+    _require_bfloat16(manifest)
     os.environ.update(local_group(1))
     import torch
     from megatron.core.models.gpt import GPTModel, gpt_layer_specs
@@ -74,7 +74,7 @@ def megatron_trains(manifest: Manifest) -> str:
     model_parallel_cuda_manual_seed(0)
     config = _config(bf16=True, params_dtype=torch.bfloat16, hidden_dropout=0.0, attention_dropout=0.0)
     layers = gpt_layer_specs.get_gpt_layer_with_transformer_engine_spec()
-    model = GPTModel(config, layers, vocab_size=WIDTH, max_sequence_length=TOKENS).cuda()
+    model = GPTModel(config, layers, vocab_size=WIDTH, max_sequence_length=TOKENS).cuda().bfloat16()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
     tokens = torch.arange(TOKENS, device="cuda")[None]
     losses = []
@@ -90,6 +90,11 @@ def megatron_trains(manifest: Manifest) -> str:
     return (
         f"a GPT of Transformer Engine's layers trains in bfloat16: loss {losses[0]:.2f} to {losses[-1]:.2f}"
     )
+
+
+def _require_bfloat16(manifest: Manifest) -> None:
+    if float(usable_gpus(manifest)[0]["capability"]) < 8:
+        raise Skipped("the first GPU has no bfloat16")
 
 
 def _join(backend: str, rank: int) -> None:

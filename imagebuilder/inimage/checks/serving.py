@@ -13,7 +13,7 @@ from imagebuilder.inimage.manifest import Manifest
 
 PROMPT = [3, 4, 5, 6]
 NEW_TOKENS = 8
-TOLERANCE = 0.05  # of a log probability; float16 leaves under a tenth of that
+TOLERANCE = 0.05  # of a log probability, in float16
 
 
 def vllm_loads(manifest: Manifest) -> str:
@@ -49,7 +49,9 @@ def vllm_generates(manifest: Manifest) -> str:
     engine = LLM(
         "model", skip_tokenizer_init=True, dtype="float16", enforce_eager=True, gpu_memory_utilization=0.2
     )
-    greedy = SamplingParams(temperature=0, max_tokens=NEW_TOKENS, ignore_eos=True, logprobs=0)
+    greedy = SamplingParams(
+        temperature=0, max_tokens=NEW_TOKENS, ignore_eos=True, logprobs=0, detokenize=False
+    )
     answer = engine.generate({"prompt_token_ids": PROMPT}, greedy)[0].outputs[0]
     tokens = list(answer.token_ids)
     expected = model(torch.tensor([PROMPT + tokens])).logits[0, len(PROMPT) - 1 : -1].log_softmax(-1)
