@@ -1,6 +1,6 @@
 """Gives a conflict its next step: changes to the stack that are shown to resolve, and the proof's log."""
 
-from collections.abc import Iterator
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from imagebuilder.compat.asked import parse
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.errors import Refused
+from imagebuilder.errors import Failure
 from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.private import SET_BY_THE_MATRIX
 from imagebuilder.lock.trial import trial
@@ -25,58 +25,58 @@ NEVER_SUGGESTED = (*TORCH_FAMILY, "triton")
 
 
 def with_next_step(conflict: Conflict, cell: CheckedCell, site: Site) -> Conflict:
-    shown = list(_shown_to_resolve(conflict, cell, site))
+    shown = [line for fix in (_loosening, _overriding) if (line := fix(conflict, cell, site))]
     lines = [*shown, conflict.fix] if conflict.fix else shown or [_general(conflict, cell)]
     if conflict.proof:
-        log = new_log(f"lock-{cell.id}")
-        log.write_text(f"{conflict.message}\n\n{conflict.proof}\n", encoding="utf-8")
-        lines.append(f"The resolver's proof is in {log}")
+        with suppress(OSError):  # a full or read-only disk must not hide the conflict
+            log = new_log(f"lock-{cell.id}")
+            log.write_text(f"{conflict.message}\n\n{conflict.proof}\n", encoding="utf-8")
+            lines.append(f"The resolver's proof is in {log}")
     return Conflict(conflict.message, "\n".join(lines), proof=conflict.proof, packages=conflict.packages)
 
 
-def _shown_to_resolve(conflict: Conflict, cell: CheckedCell, site: Site) -> Iterator[str]:
+def _loosening(conflict: Conflict, cell: CheckedCell, site: Site) -> str:
+    stack = cell.stack
+    for side in reversed(conflict.sides):  # the contested package is the last
+        wanted, name = Requirement(side), pip_name_of(side)
+        if not wanted.specifier or side not in (*stack.pip, *stack.constraints) or name in SET_BY_THE_MATRIX:
+            continue
+        wanted.specifier = SpecifierSet()
+        pip = tuple(str(wanted) if text == side else text for text in stack.pip)
+        constraints = tuple(text for text in stack.constraints if text != side)
+        if version := _taken(name, replace(stack, pip=pip, constraints=constraints), cell, site):
+            step = f"Loosen {side} at {stack.origins.get(side, stack.name)}"
+            if side in stack.pip and (parent := _inherited_from(stack, side)):
+                step = f"Add `pip: [{_in_yaml(wanted)}]` to {stack.name}, which replaces {parent}'s line"
+            return f"{step}. The stack then resolves, with {wanted.name} {version}."
+    return ""
+
+
+def _overriding(conflict: Conflict, cell: CheckedCell, site: Site) -> str:
     stack, name = cell.stack, conflict.contested
-
-    def taken(changed: Stack, package: str) -> str:
-        with suppress(Refused):
-            return trial(replace(cell, stack=changed), site).get(package, "")
-        return ""
-
-    # The contested package first: it is what the others make demands on.
-    for side in reversed(conflict.sides):
-        wanted, parent = Requirement(side), _inherited_from(stack, side)
-        if (
-            side in (*stack.pip, *stack.constraints)
-            and wanted.specifier
-            and pip_name_of(side) not in SET_BY_THE_MATRIX
-        ):
-            wanted.specifier = SpecifierSet()
-            pip = tuple(str(wanted) if text == side else text for text in stack.pip)
-            constraints = tuple(text for text in stack.constraints if text != side)
-            if version := taken(replace(stack, pip=pip, constraints=constraints), pip_name_of(side)):
-                step = f"Loosen {side} at {stack.origins.get(side, stack.name)}"
-                if parent and side in stack.pip:
-                    step = f"Add `pip: [{_in_yaml(wanted)}]` to {stack.name}, which replaces {parent}'s line"
-                yield f"{step}. The stack then resolves, with {wanted.name} {version}."
-                break
-
     demanding = [side for side in conflict.sides if pip_name_of(side) != name]
-    if demanding and conflict.needs and name not in (*NEVER_SUGGESTED, *map(pip_name_of, stack.overrides)):
-        wanted_too = (str(parse(side).specifier) for side in conflict.sides if side not in demanding)
-        override = name + ",".join(filter(None, wanted_too))
-        version = taken(replace(stack, overrides=(*stack.overrides, override)), name)
-        if version and not any(_is_below(version, need) for need in conflict.needs):
-            line = f"overrides: [{_in_yaml(override if override != name else f'{name}=={version}')}]"
-            who = " and ".join(map(pip_name_of, demanding))
-            yield f"If you know {who} to work with {name} {version}, `{line}` in {stack.name} resolves."
+    if not (demanding and conflict.needs) or name in (*NEVER_SUGGESTED, *map(pip_name_of, stack.overrides)):
+        return ""
+    wanted = ",".join(filter(None, (str(parse(s).specifier) for s in conflict.sides if s not in demanding)))
+    version = _taken(name, replace(stack, overrides=(*stack.overrides, name + wanted)), cell, site)
+    if not version or any(_is_below(version, need) for need in conflict.needs):
+        return ""
+    line = f"overrides: [{_in_yaml(name + (wanted or f'=={version}'))}]"
+    who = " and ".join(map(pip_name_of, demanding))
+    return f"If you know {who} to work with {name} {version}, `{line}` in {stack.name} resolves."
+
+
+def _taken(package: str, changed: Stack, cell: CheckedCell, site: Site) -> str:
+    """Its version if the changed stack resolves. The conflict stands whatever goes wrong here."""
+    with suppress(Failure):
+        return trial(replace(cell, stack=changed), site).get(package, "")
+    return ""
 
 
 def _is_below(version: str, need: str) -> bool:
     """A lower bound is there because older releases lack something, so it is never just too tight."""
-    bounds = parse(need.partition(" needs ")[2].partition(" or ")[0]).specifier
-    return any(
-        each.operator in (">", ">=") and not each.contains(version, prereleases=True) for each in bounds
-    )
+    floors = re.findall(r">=?\d[\w.!]*", need.partition(" needs ")[2].partition(" or ")[0])
+    return not SpecifierSet(",".join(floors)).contains(version, prereleases=True)
 
 
 def _in_yaml(requirement: object) -> str:
