@@ -4,7 +4,6 @@ import re
 
 from imagebuilder.compat import facts
 from imagebuilder.compat.asked import applies, asks_of, cannot_be_met, from_pypi, parse
-from imagebuilder.compat.asked import asked_for as asked_for
 from imagebuilder.compat.bound import bound_rules, vouched_for
 from imagebuilder.compat.checked import CheckedCell, Findings, Note, Problem, Unknown
 from imagebuilder.compat.held import Held, held_by, library_package, preferences
