@@ -42,16 +42,27 @@ jobs:
       contents: read
     outputs:
       cells: ${{ steps.list.outputs.cells }}
+      listed: ${{ steps.list.outcome }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1  # v7.0.1
         with:
           persist-credentials: false
       - uses: ./.github/actions/imagebuilder
       - id: list
+        continue-on-error: true  # with a broken stack, it still lists the others' cells
         env:
           GPU_RUNNERS: ${{ vars.GPU_RUNNERS }}
           WAIVED_GPUS: ${{ vars.WAIVED_GPUS }}
         run: imagebuilder list --actions --runners "$GPU_RUNNERS" --waive "$WAIVED_GPUS" >> "$GITHUB_OUTPUT"
+
+  broken-stacks:
+    needs: plan
+    if: needs.plan.outputs.listed == 'failure'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    permissions: {}
+    steps:
+      - run: echo "::error::Some cells were left out. The log of the plan job says why." && exit 1
 
   cell:
     name: ${{ matrix.id }}

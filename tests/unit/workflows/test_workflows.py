@@ -89,6 +89,19 @@ def test_the_plan_gives_what_the_matrix_reads(tmp_path):
     assert {frozenset(entry) for entry in json.loads(value)} == {frozenset(read)}
 
 
+def test_the_plan_lists_the_sound_stacks_beside_a_broken_one(tmp_path):
+    (tmp_path / "matrix.yaml").write_text("stacks: {good: {cuda: 13.0.2}, bad: {cuda: 13.0.2}}")
+    (tmp_path / "stacks").mkdir()
+    (tmp_path / "stacks/good.yaml").write_text("apt: htop")
+    (tmp_path / "stacks/bad.yaml").write_text("atp: htop")
+    step = JOBS["nightly/plan"]["steps"][-1]
+    with pytest.raises(subprocess.CalledProcessError):
+        run_step(step["run"], tmp_path, GPU_RUNNERS="", WAIVED_GPUS="")
+    (cell,) = json.loads((tmp_path / "GITHUB_OUTPUT").read_text().partition("=")[2])
+    assert cell["id"].startswith("good-")
+    assert step["continue-on-error"]
+
+
 def test_the_repository_is_named_in_lower_case(tmp_path):
     (script,) = [step["run"] for step in ACTIONS["imagebuilder"]["steps"] if "REPO=" in step.get("run", "")]
     run_step(script, tmp_path, GITHUB_REPOSITORY="Acme/ML-Images")
