@@ -27,7 +27,7 @@ def open_shell(prepared: PreparedCell, build: Build, stage: str, run: Run) -> No
     network = build.network if run.secrets else "none"
     flags = [
         *("--rm", "--entrypoint=/bin/sleep", "--env=NVIDIA_VISIBLE_DEVICES=void"),
-        *(f"--tmpfs={folder}" for folder in ("/run/secrets", *(m.target for m in run.mounts if m.cache))),
+        *("--tmpfs=/run/secrets", *(f"--volume={mount.target}" for mount in run.mounts if mount.cache)),
         *([f"--network={network}"] if network != "default" else []),
     ]
     with engine.temporary_tag("debug") as image:

@@ -4,10 +4,12 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
 from tests.product import imagebuilder
+from tests.stand_ins.index import index, metadata, sdist
 
 pytestmark = pytest.mark.full
 
@@ -68,33 +70,44 @@ def test_a_failure_names_the_stacks_line(flags, stack, said):
     assert [text for text in said if text not in done.stderr] == [], done.stderr
 
 
-def test_debug_opens_a_shell_in_which_the_step_can_be_made_to_pass(engine, flags):
+def debug(engine, flags, typed):
+    """What a terminal shows of `build --debug`, when that line is typed into its shell."""
+
     def leftovers():
-        names = engine.output("ps", "--all", "--format={{.Names}}")
-        names += engine.output("images", "--format={{.Tag}}")
-        return [name for name in names.split() if f"-{process.pid}-" in name]
+        names = engine.output("ps", "--all", "--format={{.Names}}").split()
+        names += engine.output("images", "--format={{.Tag}}").split()
+        return [name for name in names if f"-{process.pid}-" in name]
 
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "imagebuilder", "build", "--debug", *flags(STEPS)]
+    command = [sys.executable, "-m", "imagebuilder", "build", "--debug", *flags]
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
-        screen = b""
+        screen, seen = "", []
+        with suppress(OSError), os.fdopen(ours, "r+b", buffering=0) as terminal:  # it ends with EIO
+            while text := terminal.read(4096):
+                screen += text.decode(errors="replace")
+                if not seen and "is not kept" in screen and screen.endswith("# "):
+                    seen = leftovers()
+                    terminal.write(f"{typed}; exit\n".encode())
+    assert (process.returncode, len(seen), leftovers()) == (1, 2, []), screen
+    return screen
 
-        def wait_for(text):
-            nonlocal screen
-            start = len(screen)
-            while text not in screen[start:]:
-                try:
-                    screen += os.read(ours, 4096)
-                except OSError:
-                    pytest.fail(screen.decode(errors="replace"))
 
-        wait_for(b"/app# ")
-        assert leftovers()
-        os.write(ours, b'echo "$GREETING $(ls) ${CONDA_CHANNEL:+site}"; touch /needed; /run/again; exit\n')
-        wait_for(b"Correct the cause")
-    os.close(ours)
-    assert process.returncode == 1
-    assert b"hello made-before site" in screen and b"finished-42" in screen
-    assert screen.index(b"/needed") < screen.index(b"/run/again  runs the step")
-    assert leftovers() == []
+def test_debug_opens_a_shell_in_which_the_step_can_be_made_to_pass(engine, flags):
+    typed = 'echo "$GREETING $PWD $(ls) ${CONDA_CHANNEL:+site}"; touch /needed; /run/again'
+    screen = debug(engine, flags(STEPS), typed)
+    assert "hello /app made-before site" in screen and "finished-42" in screen
+    assert screen.index("/needed") < screen.index("/run/again  runs the step")
+
+
+def test_so_it_does_for_a_package_that_does_not_compile(engine, flags):
+    setup = (
+        "from setuptools import *; setup(name='odd', version='1', ext_modules=[Extension('odd', ['a.c'])])"
+    )
+    files = {"setup.py": setup, "a.c": "not C", "PKG-INFO": metadata("odd", "1", ())}
+    with index(sdist("odd", "1", files)) as served:
+        stack = flags("extends: cuda-conda\npip_sources: {odd: own}\npip: [odd]\n")
+        typed = "echo >/src/a.c; /run/again >/dev/null; ls /wheel"
+        screen = debug(engine, [*stack, f"--index=own={served.url}"], typed)
+    assert "stacks/failing.yaml:3: Compiling odd failed with status 1." in screen
+    assert "a.c:1:" in screen and "odd-1-cp" in screen
