@@ -32,9 +32,10 @@ FLAGS: dict[str, dict[str, Any]] = {
     "pytorch_index": {"metavar": "URL", "help": "In place of PyTorch's index, without the /cu126."},
     "conda_mirror": {"metavar": "URL", "help": "In place of the conda-forge channel."},
     "apt_mirror": {"metavar": "URL", "help": "Serves URL/debian, URL/debian-security or URL/ubuntu."},
-    "github_mirror": {"metavar": "URL", "help": "Serves URL/HabanaAI/DeepSpeed."},
+    "github_mirror": {"metavar": "URL", "help": "Serves github.com's repositories and files."},
 }
 INDEX = {"multiple": True, "metavar": "ALIAS=URL", "help": "The URL of an alias in a stack's pip_sources."}
+MIRROR = {"multiple": True, "metavar": "HOST=URL", "help": "Serves that host's repositories and files."}
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 engine_option = click.option("--engine", "engine_name", **FLAGS["engine"])
 
@@ -43,7 +44,7 @@ def site_options(command: Callback, *, shown: bool = False) -> Callback:
     """Hands the command one `site_flags` argument. Only `setup` lists them all in its help."""
 
     @functools.wraps(command)
-    def with_flags(index: tuple[str, ...], **arguments: Any) -> None:
+    def with_flags(index: tuple[str, ...], source_mirror: tuple[str, ...], **arguments: Any) -> None:
         flags = {name: arguments.pop(name) for name in FLAGS}
         if flags["ca_bundle"]:
             flags["ca_bundle"] = str(Path(flags["ca_bundle"]).absolute())
@@ -52,9 +53,10 @@ def site_options(command: Callback, *, shown: bool = False) -> Callback:
                 "--index is not written as ALIAS=URL.", "Example: --index corp=https://host/simple"
             )
         flags["indexes"] = dict(each.split("=", 1) for each in index) or None
+        flags["source_mirrors"] = dict(each.partition("=")[::2] for each in source_mirror) or None
         command(site_flags=flags, **arguments)
 
-    for name, option in reversed((FLAGS | {"index": INDEX}).items()):
+    for name, option in reversed((FLAGS | {"index": INDEX, "source_mirror": MIRROR}).items()):
         hidden = not shown and name not in ("engine", "base", "builder")
         click.option("--" + name.replace("_", "-"), hidden=hidden, **option)(with_flags)
     return with_flags

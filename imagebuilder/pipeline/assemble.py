@@ -23,6 +23,7 @@ from imagebuilder.render.secrets import site_secret
 from imagebuilder.render.stages import FOUNDATION
 from imagebuilder.site.settings import Settings
 from imagebuilder.temporary import scratch_folder
+lazy from imagebuilder.lock.direct import fetch_direct
 
 TRY_DEBUG = "`imagebuilder build --debug` opens a shell just before that step."
 COMPILER_FINISHED = re.compile(r"\[\d+/\d+\] ")
@@ -68,6 +69,8 @@ def assemble(prepared: PreparedCell) -> None:
 
 def _build_in(context: Path, prepared: PreparedCell, base: str, modules: Path) -> Build:
     settings = prepared.site.settings
+    if prepared.lock.projects:
+        fetch_direct(prepared.cell, prepared.lock, prepared.site)
     prepared.rendered.context.write(context)
     return Build(
         context,

@@ -12,6 +12,7 @@ from imagebuilder.lock.lockfile import Lock, Pin
 from imagebuilder.pipeline.base import name_for_builder, real_base
 from imagebuilder.pipeline.locking import ensure_lock
 from imagebuilder.render.base import Base
+from imagebuilder.render.direct import notes_on_folders
 from imagebuilder.render.dockerfile import Rendered, render
 from imagebuilder.render.stack_files import notes_on_files
 from imagebuilder.render.variables import require_known_variables
@@ -62,7 +63,7 @@ def prepare_cell(cell: CheckedCell, settings: Settings, options: Options, progre
     require_known_variables(cell, base)
     if settings.builder:
         base_name = name_for_builder(engine, base, base_name)
-    for note in notes_on_files(cell.stack.files):
+    for note in (*notes_on_files(cell.stack.files), *notes_on_folders(cell)):
         progress.say(note)
     lock = ensure_lock(cell, site, progress.say, locked=options.locked).lock
     rendered = render(cell, lock, base, options.week)

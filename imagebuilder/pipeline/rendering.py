@@ -22,6 +22,7 @@ from imagebuilder.render.stack_files import notes_on_files
 from imagebuilder.render.variables import require_known_variables
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import Settings
+lazy from imagebuilder.lock.direct import fetch_direct
 
 CELLS_PER_TASK = 50
 MOST_PROCESSES = 3  # each takes about 50 MB
@@ -50,6 +51,9 @@ def render_cells(
     for cell in cells:
         require_known_variables(cell, planned_base(cell, site.settings))
     locks = [ensure_lock(cell, site, say, locked=locked).lock for cell in cells]
+    for cell, lock in zip(cells, locks, strict=True):
+        if lock.projects:
+            fetch_direct(cell, lock, site)
     write = partial(_write_context, open_engine(site.settings).program, site.settings)
     if not subfolders:
         yield write(cells[0], locks[0], out, force)
@@ -102,10 +106,13 @@ def _write_context(
 
 
 def _require_sources_apart(cell: CheckedCell, folder: Path, names: list[str]) -> None:
-    for file in cell.stack.files:
-        first = os.path.relpath(file.source, folder.resolve()).partition("/")[0]
+    for source in (
+        *(file.source for file in cell.stack.files),
+        *(Path(each.address) for each in cell.stack.direct if each.is_folder),
+    ):
+        first = os.path.relpath(source, folder.resolve()).partition("/")[0]
         if first == "." or first in names or f"{first}/" in names:
-            message = f"Rendering to {folder} would write into {file.source}, which the stack copies."
+            message = f"Rendering to {folder} would write into {source}, which the stack copies."
             raise BadInput(message, "Give --out a folder of its own.")
 
 

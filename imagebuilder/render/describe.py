@@ -12,6 +12,7 @@ from imagebuilder.lock.verdict import extensions_of
 from imagebuilder.paths import BUILT_IN
 from imagebuilder.render.base import Base
 from imagebuilder.render.compiled import architectures
+from imagebuilder.render.direct import locked_versions
 from imagebuilder.render.layers import heavy_group
 from imagebuilder.spec.image_keys import OCI_PREFIX
 from imagebuilder.spec.packages import name_of, pip_name_of
@@ -22,6 +23,7 @@ def manifest_for(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan) -> Mani
     assert versions.python
     loaded = {heavy_group(pin): pin.version for pin in packages.wheels}
     loaded = {pin.name: pin.version for pin in base.toolkit(lock)} | loaded
+    wheels = locked_versions(lock)
     prefixes = {"/opt/conda": packages.conda, "/opt/env": packages.python}
     return Manifest(
         id=cell.id,
@@ -36,7 +38,7 @@ def manifest_for(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan) -> Mani
         gaudi=versions.gaudi,
         torch=versions.torch,
         torch_build=versions.torch_build,
-        deepspeed=versions.deepspeed,
+        deepspeed=wheels.get("deepspeed") if "deepspeed" in lock.projects else versions.deepspeed,
         cudnn=loaded.get("cudnn"),
         nccl=loaded.get("nccl"),
         min_driver=cell.derived.min_driver,
@@ -45,7 +47,7 @@ def manifest_for(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan) -> Mani
         ops=list(ops.built),
         omitted_ops=dict(ops.omitted),
         extensions=extensions_of(lock),
-        wheels={pin.name: pin.version for pin in packages.wheels},
+        wheels=wheels,
         overridden=sorted(set(map(pip_name_of, lock.request.overrides))),
         conda={prefix: _builds(pins) for prefix, pins in prefixes.items() if pins},
         checks=[asdict(check) for check in cell.stack.checks],
@@ -56,7 +58,10 @@ def named_packages(cell: CheckedCell, lock: Lock) -> str:
     """What the stack asked for, as against what came along with it: the `imports` check imports each."""
     wanted = map(pip_name_of, (*lock.request.pip, *lock.request.extensions))
     removed = set(map(pip_name_of, lock.request.overrides)) - {pin.name for pin in lock.packages.wheels}
-    names = {"pip": sorted(set(wanted) - removed), "conda": sorted(set(map(name_of, cell.stack.conda)))}
+    names = {
+        "pip": sorted(set(wanted) - removed | lock.projects.keys()),
+        "conda": sorted(set(map(name_of, cell.stack.conda))),
+    }
     return json.dumps(names, indent=1) + "\n"
 
 

@@ -75,7 +75,7 @@ def _about(parts: Parts) -> Stage:
         Copy(("about/lib.tar.gz",), "/out/opt/imagebuilder/lib/", keyword="ADD"),
         Copy(("about/image.json", "about/named-packages.json"), "/out/opt/imagebuilder/"),
     )
-    if not any(stage.compiles for stage in parts.stages):
+    if not any(stage.name == "built" for stage in parts.stages):
         return Stage("about", "scratch", about, copies)
     check = Run(
         ("/run/check-requirements /out/opt/imagebuilder/image.json /built",),
