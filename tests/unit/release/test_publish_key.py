@@ -68,7 +68,15 @@ def test_changing_any_field_of_a_stack_calls_for_a_new_image(field, tmp_path):
     assert key(default_cell("llm-train", **{field: changes[field]})) != key()
 
 
-def test_so_does_a_files_content_or_mode(tmp_path):
+def test_moving_a_line_in_its_file_calls_for_no_new_image():
+    def key_at(origin):
+        direct = Direct("git", "http://127.0.0.1:1/tool.git", "tool", origin=origin)
+        return key(default_cell("llm-train", direct=(direct,)))
+
+    assert key_at("a.yaml:1") == key_at("a.yaml:2")
+
+
+def test_a_files_content_or_mode_calls_for_one(tmp_path):
     script = tmp_path / "script"
     cell = default_cell("llm-train", files=(StackFile(script, "/usr/local/bin/script"),))
     keys = set()
