@@ -108,10 +108,10 @@ def _adopt(
 ) -> Adoption:
     if extras and no_extras:
         raise click.UsageError("--extra and --no-extras contradict each other.")
-    repository = read_repository(sources).with_parts(extras if extras or no_extras else None, groups)
+    repository, site = read_repository(sources), Site(load_settings(site_flags))
+    chosen = extras if extras or no_extras else None
     with LockProgress(1, 1) as progress:
-        site = Site(load_settings(site_flags))
-        adopter = Adopter(site, combination(**versions), driver, overrides, progress.step)
+        adopter = Adopter(site, combination(**versions), driver, chosen, groups, overrides, progress.step)
         return adopter.adopt(repository, folder, name, force)
 
 

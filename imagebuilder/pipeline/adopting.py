@@ -9,11 +9,14 @@ from pathlib import Path
 from imagebuilder.compat import facts
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.compat.machines import require_served_hosts
+from imagebuilder.compat.nvidia import PYTHONS
 from imagebuilder.compat.pick import Machines
-from imagebuilder.compat.versions import cuda_of, minor_release
+from imagebuilder.compat.versions import cuda_of, minor_release, newest
 from imagebuilder.compat.wishes import meets
-from imagebuilder.errors import BadInput
+from imagebuilder.errors import BadInput, Refused
 from imagebuilder.lock.lockfile import write_lock
+from imagebuilder.lock.probing import Target
+from imagebuilder.lock.reading import read_tree
 from imagebuilder.lock.shared import sharing
 from imagebuilder.lock.store import lock_name
 from imagebuilder.lock.verdict import extensions_of
@@ -23,7 +26,9 @@ from imagebuilder.pipeline.no_cell import no_cell
 from imagebuilder.pipeline.resolving_entry import entry_of
 from imagebuilder.pipeline.why_this_cell import reasons
 from imagebuilder.site.mirrors import Site
+from imagebuilder.site.network import site_network
 from imagebuilder.spec.cell import Cell, Combination, Stack
+from imagebuilder.spec.direct import Direct
 from imagebuilder.spec.fields import slug
 from imagebuilder.spec.packaging_files import imports_torch, named_python, would_be_taken_for_a_package
 from imagebuilder.spec.repository import Repository
@@ -59,34 +64,59 @@ class Adopter:
     site: Site
     versions: Combination  # those that were given
     driver: str | None
+    extras: Sequence[str] | None  # None: those for training
+    groups: Sequence[str]
     overrides: Sequence[str]
     step: Callable[[str], None]
 
     def adopt(self, repository: Repository, folder: Path | None, name: str | None, force: bool) -> Adoption:
         require_served_hosts(self.versions.gpus)
         folder, name = _folder(repository, folder), slug(name or _name(repository))
-        matrix = folder / "matrix.yaml"
-        draft = RepositoryStack(repository, folder / f"stacks/{name}.yaml", self.overrides)
-        with writing_to(folder, "Choose another folder."):
-            refuse_to_overwrite([matrix, draft.path, *schema_files(folder)], force)
-        with ExitStack() as undo, sharing():
+        matrix, stack = folder / "matrix.yaml", folder / f"stacks/{name}.yaml"
+        with ExitStack() as undo, sharing(), site_network(self.site):
             with writing_to(folder, "Choose another folder."):
-                make_folder(draft.path.parent, undo)  # the stack's paths lead through it
-            search = self._search(draft, matrix)
-            if not (choice := search.best()):
-                raise no_cell(search)
-            why = reasons(choice, search)
-            draft = replace(draft, package=_own_package(repository, choice))
+                refuse_to_overwrite([matrix, stack, *schema_files(folder)], force)
+                make_folder(stack.parent, undo)  # the stack's paths lead through it
+            repository = self._with_metadata(repository).with_parts(self.extras, self.groups)
+            draft, choice, why, notes = self._choose(
+                RepositoryStack(repository, stack, self.overrides), matrix
+            )
             files = {
                 matrix: _MATRIX.format(name=name, entry=entry_of(choice.cell)),
-                draft.path: draft.text,
+                stack: draft.text,
                 folder / "locks" / lock_name(choice.cell): _lock_text(choice),
             } | schema_files(folder)
             with writing_to(folder, "Choose another folder."):
                 refuse_to_overwrite(list(files), force)
                 write_together(files)
             undo.pop_all()
-        return Adoption(repository, choice.cell, why, list(_notes(choice)), matrix, list(files))
+        return Adoption(draft.repository, choice.cell, why, [*notes, *_notes(choice)], matrix, list(files))
+
+    def _with_metadata(self, repository: Repository) -> Repository:
+        """Where no file lists them, only the build back end knows a package's name and extras."""
+        if not (repository.root and repository.is_package) or (repository.project_file and repository.name):
+            return repository
+        self.step("reading the project's metadata")
+        direct = Direct("path", str(repository.root), editable=True)
+        python = self.versions.python or named_python(repository.root) or PYTHONS[0]
+        target = Target(python, newest(facts.torch_builds()), minor_release(newest(facts.images())))
+        metadata = read_tree(direct, repository.root, self.site, target, Stack("any")).metadata
+        extras = {**repository.offered, **dict.fromkeys(metadata.extras)}
+        return replace(repository, name=metadata.name, offered=extras)
+
+    def _choose(
+        self, draft: RepositoryStack, matrix: Path
+    ) -> tuple[RepositoryStack, Choice, dict[str, str], list[str]]:
+        search = self._search(draft, matrix)
+        if choice := search.best():
+            return draft, choice, reasons(choice, search), []
+        failure, unasked = no_cell(search), draft.repository.extras if self.extras is None else ()
+        if unasked and isinstance(failure, Refused):
+            draft = replace(draft, repository=replace(draft.repository, extras=()))
+            if choice := (search := self._search(draft, matrix)).best():
+                note = f"It does not lock with the extras {', '.join(unasked)}. {failure.message}"
+                return draft, choice, reasons(choice, search), [note]
+        raise failure
 
     def _search(self, draft: RepositoryStack, matrix: Path) -> CellSearch:
         stack, root, settings = draft.read(), draft.repository.root, self.site.settings
@@ -129,10 +159,6 @@ def _toolkit_of_no_build(stack: Stack) -> str | None:
     built_for = {cuda_of(name) for builds in facts.torch_builds().values() for name in builds if name}
     wished = [minor_release(cuda) for cuda in facts.images() if meets(stack, "cuda", cuda)]
     return wished[-1] if wished and not built_for.intersection(wished) else None
-
-
-def _own_package(repository: Repository, choice: Choice) -> str:
-    return ""
 
 
 def _lock_text(choice: Choice) -> str:

@@ -19,14 +19,16 @@ from imagebuilder.compat.versions import newest, numbers
 from imagebuilder.compat.wishes import meets
 from imagebuilder.errors import NotReady, Refused
 from imagebuilder.lock.conflict import Conflict
+from imagebuilder.lock.direct import resolve_with_direct
 from imagebuilder.lock.lockfile import Lock
 from imagebuilder.lock.proof import blames_python, mentions
 from imagebuilder.lock.request import request_for
-from imagebuilder.lock.resolve import resolve_lock
 from imagebuilder.lock.store import nearest_built_in
 from imagebuilder.lock.trial import left_free
 from imagebuilder.lock.verdict import require_compilable
+from imagebuilder.pipeline.better_python import python_with_wheels
 from imagebuilder.site.mirrors import Site
+from imagebuilder.site.network import site_network
 from imagebuilder.spec.cell import Cell, Combination
 from imagebuilder.spec.sources import PYPI
 
@@ -45,19 +47,23 @@ class Setback:
     failure: Refused | NotReady
 
     @property
+    def packages(self) -> tuple[str, ...]:
+        return self.failure.packages if isinstance(self.failure, Conflict) else ()
+
+    @property
     def words(self) -> str:
         return f"{self.failure.message}\n{self.failure.proof if isinstance(self.failure, Conflict) else ''}"
 
     @property
     def blames_versions(self) -> bool:
         """Otherwise no other torch would help."""
-        return isinstance(self.failure, NotReady) or any(
-            mentions(self.words, name) for name in ("torch", "deepspeed", "CUDA", "cuda-version")
-        )
+        names = ("torch", "deepspeed", "CUDA", "cuda-version")
+        named = (name in self.packages or mentions(self.words, name) for name in names)
+        return isinstance(self.failure, NotReady) or any(named)
 
     @property
     def blames_python(self) -> bool:
-        return blames_python(self.words) or "python=" in self.words or "Failed to build" in self.words
+        return "python" in self.packages or blames_python(self.words) or "Failed to build" in self.words
 
 
 @dataclass
@@ -73,11 +79,14 @@ class CellSearch:
     setbacks: list[Setback] = field(default_factory=list)
     resolutions: int = 0
 
+    def __post_init__(self) -> None:
+        self.site = self.site.with_indexes(self.wanted.stack.indexes)
+
     def best(self) -> Choice | None:
         for python in self.pythons():
             earlier = len(self.setbacks)
             if choice := self.on_python(python):
-                return choice
+                return self._with_fewer_sources(choice)
             if (new := self.setbacks[earlier:]) and not any(setback.blames_python for setback in new):
                 break
         return None
@@ -125,6 +134,15 @@ class CellSearch:
             left = [c for c in left if not any(c is each for each in tried)]
         return None
 
+    def _with_fewer_sources(self, choice: Choice) -> Choice:
+        with site_network(self.site):
+            python, releases = python_with_wheels(choice.lock, self.pythons(), self.site)
+        if not releases or python == choice.cell.versions.python or not (other := self.on_python(python)):
+            return choice
+        lack = Refused(f"It has no wheel of {', '.join(releases)}.")
+        self.setbacks.append(Setback(choice.cell, lack))
+        return other
+
     def _left_free(self, among: list[CheckedCell]) -> dict[str, str]:
         v, given = among[0].versions, self.wanted.versions
         torch = torch_range({cell.versions.torch or "" for cell in among})
@@ -156,7 +174,8 @@ class CellSearch:
 
     def _locked(self, cell: CheckedCell) -> Choice:
         self._count(f"locking {cell.variant}")
-        lock = resolve_lock(request_for(cell), self.site, nearest_built_in(cell), origins=cell.stack.origins)
+        start = nearest_built_in(cell)
+        lock = resolve_with_direct(request_for(cell), self.site, start, origins=cell.stack.origins)
         require_compilable(cell, lock)
         return Choice(cell, lock)
 

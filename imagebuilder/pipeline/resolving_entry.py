@@ -6,7 +6,7 @@ from dataclasses import replace
 from imagebuilder.compat import report
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.compat.pick import Machines
-from imagebuilder.compat.versions import major
+from imagebuilder.compat.versions import major, minor_release
 from imagebuilder.errors import NotReady, Refused
 from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.shared import sharing
@@ -48,12 +48,12 @@ def _advice(cell: CheckedCell, site: Site, say: Callable[[str], None]) -> str:
         return ""
     try:
         with sharing():
-            choice = _search(cell, site, say).best()
+            choice = (search := _search(cell, site, say)).best()
     except NotReady:
         return ""  # the refusal stands without it
     if not choice:
         return ""
-    found = choice.cell
+    found = _on_the_same_base(choice.cell, cell.versions, search)
     if cell.matrix and cell.matrix.exists():
         lead = f"This entry resolves. In {shown(cell.matrix)}, give it to {cell.stack.name} instead:"
     else:
@@ -62,6 +62,13 @@ def _advice(cell: CheckedCell, site: Site, say: Callable[[str], None]) -> str:
     if major(found.versions.release) > major(cell.versions.release):
         lines.append(f"It needs driver {found.derived.min_driver} or later.")
     return "\n".join(lines)
+
+
+def _on_the_same_base(found: CheckedCell, before: Combination, search: CellSearch) -> CheckedCell:
+    """Neither the OS nor the toolkit's patch changes a lock."""
+    same_toolkit = minor_release(found.versions.release) == minor_release(before.release)
+    kept = search.changed(found, os=before.os, cuda=before.cuda if same_toolkit else found.versions.cuda)
+    return found if kept.problems else kept
 
 
 def entry_of(cell: CheckedCell) -> str:

@@ -55,16 +55,22 @@ def _torch(choice: Choice, search: CellSearch) -> Iterator[str]:
         yield asked
     elif usual.problems:
         yield f"the next, {release} ({usual.versions.torch_build}), cannot work. {usual.problems[0].message}"
+        yield from _elsewhere(cell, newer, search)
     elif setback:
         yield f"the next, {release}, does not lock. {setback.failure.message.splitlines()[0]}"
     elif cell.versions.deepspeed and (held := search.changed(usual, deepspeed=v.deepspeed).problems):
         yield held[0].message
     else:
         yield _held(choice, search, "torch", release)
-    elsewhere = [c for c in newer if runs_on_machines(c, ()) and search.rank(c) > search.rank(cell)]
-    if elsewhere and not asked:
-        other = elsewhere[0].versions
-        yield f"To try {other.torch} ({other.torch_build}) from PyTorch's index, give --torch {other.torch}."
+
+
+def _elsewhere(cell: CheckedCell, newer: list[CheckedCell], search: CellSearch) -> Iterator[str]:
+    for other in newer:
+        with_deepspeed = search.changed(other, deepspeed=cell.versions.deepspeed)
+        if search.rank(other) > search.rank(cell) and runs_on_machines(with_deepspeed, ()):
+            v = other.versions
+            yield f"To try {v.torch} ({v.torch_build}) from PyTorch's index, give --torch {v.torch}."
+            return
 
 
 def _cuda(cell: CheckedCell, search: CellSearch) -> str:
@@ -87,9 +93,7 @@ def _python(cell: CheckedCell, search: CellSearch) -> str:
         return "as given."
     if python != first:
         setback = next((s for s in reversed(search.setbacks) if s.cell.versions.python == first), None)
-        return (
-            f"nothing fits on {first}. {setback.failure.message.splitlines()[0] if setback else ''}".strip()
-        )
+        return f"{first} would not do. {setback.failure.message.splitlines()[0] if setback else ''}".strip()
     if python == search.first_python:
         return ".python-version names it."
     return (
@@ -131,5 +135,5 @@ def _held(choice: Choice, search: CellSearch, name: str, release: str) -> str:
         except Conflict as conflict:
             for who, need in claims(conflict.proof):
                 if pip_name_of(need) == name and not _MOVES_WITH_TORCH.fullmatch(pip_name_of(who)):
-                    return f"{who} needs {need}."
+                    return f"{who.replace('==', ' ')} needs {need}."
     return "the newest that the other packages allow."

@@ -12,7 +12,7 @@ from imagebuilder.spec.dependencies.pyproject import ProjectFile
 from imagebuilder.spec.packaging_files import is_package, setup_text
 from imagebuilder.spec.wording import quoted, shown, suggestion
 
-FOR_TRAINING = ("deepspeed", "train", "training", "gpu", "cuda")  # the extras that are taken unasked
+FOR_TRAINING = ("deepspeed", "train", "training", "gpu", "cuda", "torch")  # the extras that are taken unasked
 _OF_THE_PROJECT = ("uv.lock", "pyproject.toml", "setup.py", "setup.cfg")
 _REQUIREMENTS = (
     "requirements.txt",
@@ -27,6 +27,7 @@ class Repository:
     root: Path | None  # of its code; None where only dependency files were named
     files: tuple[Path, ...]  # for the stack's `requirements`
     is_package: bool = False
+    name: str = ""  # of that package; a setup.py has to be run to tell
     project_file: Path | None = None  # the one among them that has extras and groups
     offered: Mapping[str, Path | None] = frozendict()  # its extras, with the file for those that are one
     extras: tuple[str, ...] = ()
@@ -103,6 +104,7 @@ def _project(source: Path, may_be_bare: bool) -> Repository:
         root,
         tuple(files),
         package,
+        offer.name if offer else "",
         project_file=next((path for path in files if path in (*locks, pyproject)), None),
         offered=extras,
         passed_over=tuple(path for path in (*locks, *listed) if path not in files),

@@ -28,7 +28,6 @@ class RepositoryStack:
     repository: Repository
     path: Path  # its folder exists
     overrides: Sequence[str] = ()
-    package: str = ""  # the repository's own, once that is known
 
     @property
     def text(self) -> str:
@@ -57,7 +56,7 @@ class RepositoryStack:
         if repository.is_package:
             extras = "" if repository.project_file else ",".join(repository.project_extras)
             line = f"-e {self._relative(root)}" + f"[{extras}]" * bool(extras)
-            return {"pip": [line], "workdir": self.package and f"{CODE_IN_IMAGE}/{self.package}"}
+            return {"pip": [line], "workdir": f"{CODE_IN_IMAGE}/{repository.name}"}
         place = f"{CODE_IN_IMAGE}/{self.path.stem}"
         environments = sorted(
             path.parent.name for path in (*root.glob("*/pyvenv.cfg"), *root.glob("*/conda-meta"))
