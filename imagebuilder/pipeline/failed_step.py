@@ -37,7 +37,7 @@ def what_failed(stack: Stack, plan: BuildPlan, step: Step) -> str:
         file = stack.files[step.stopped_at - 1]
         origin = _origin(stack, f"files {file.destination}")
         return f"{origin}Copying {shown(file.source)} to {file.destination} {failed}."
-    if plan.stages[step.stage].compiles:
+    if step.stage.startswith("compile-"):
         name = step.stage.removeprefix("compile-")
         asked = (text for text in (*stack.extensions, *stack.pip) if pip_name_of(text) == name)
         origin = next((f"{each.origin}: " for each in stack.direct if each.name == name), "")

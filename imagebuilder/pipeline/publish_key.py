@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.engine.bases import LOCAL_OS_IMAGE
@@ -22,8 +22,7 @@ def publish_key(
     """The context holds the checks. What the base really is follows from its digest, so the plan will do."""
     context = render(cell, lock, replace(planned_base(cell, settings), digest=base_digest)).manifest.inputs
     # The request counts even where it leaves the pins alone, or the published lock would be stale.
-    request = replace(lock.request, stack=None)  # which holds this machine's paths, and line numbers
-    parts = [context, asdict(request), week, settings.compression, default]
+    parts = [context, lock.request.asked, week, settings.compression, default]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

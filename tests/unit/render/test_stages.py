@@ -88,3 +88,10 @@ def test_a_kept_stage_serves_only_the_base_that_it_was_built_on(tmp_path, monkey
     assert stages_built_on("sha256:1") >= set(KEPT)
     assert stages_built_on("sha256:1") == set()
     assert stages_built_on("sha256:2") >= set(KEPT)
+
+
+def test_only_our_own_labels_of_a_base_are_emptied():
+    cell = default_cell("cuda-conda", base_image="127.0.0.1:1/ours:1")
+    base = replace(nominal_base(cell), labels=("imagebuilder.cudnn", "imagebuilder.python", "team"))
+    text = render(cell, lock_of(cell), base).context.files["Dockerfile"]
+    assert 'imagebuilder.cudnn=""' in text and 'imagebuilder.python="3.12"' in text and "team=" not in text
