@@ -1,6 +1,6 @@
 """Where a request's requirements and constraints come from, for messages."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from imagebuilder.lock.lockfile import Request
@@ -14,9 +14,12 @@ class Reasons:
     origins: Mapping[str, str] = frozendict()  # where each of the others is written
 
     def origin(self, text: str) -> str:
-        if why := self.why.get(text):
-            return f"added because {why}"
         return self.origins.get(text) or "added by imagebuilder"
+
+    def because(self, texts: Iterable[str]) -> list[str]:
+        """A sentence for each of them that imagebuilder adds."""
+        added = (text for text in texts if text in self.why and text not in self.origins)
+        return [f"{text} is added because {self.why[text]}." for text in added]
 
     def stacks_own(self, *names: str) -> list[str]:
         """What the stack says of these packages."""

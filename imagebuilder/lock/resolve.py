@@ -73,7 +73,7 @@ def resolve_lock(
                 lock, notes = _wheels(Fitting(held, for_compiled, resolver, from_conda))
             except Unsolved as whole:
                 step("narrowing down a conflict")
-                raise narrowed(whole, reasons.origin) from None
+                raise narrowed(whole, reasons.origin, reasons.because) from None
             return replace(lock, packages=replace(lock.packages, python=python)), notes
 
         cutlass = ["cutlass>=3.1"] if "evoformer_attn" in request.ops else []

@@ -16,7 +16,9 @@ MOST_GUESSES = 4  # at the package that the sides disagree on
 SET_BY_THE_CELL = ("torch", "deepspeed")
 
 
-def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Conflict:
+def narrowed(
+    whole: Unsolved, origin: Callable[[str], str], because: Callable[[list[str]], list[str]] = lambda _: []
+) -> Conflict:
     asked = [*whole.options.get("constraints", ()), *whole.requirements, *whole.resolver.overrides]
     # The first go first, so a conflict with torch is not told as one with the torchvision that follows it.
     asked = sorted(dict.fromkeys(asked), key=lambda text: pip_name_of(text) in SET_BY_THE_CELL)
@@ -31,7 +33,7 @@ def narrowed(whole: Unsolved, origin: Callable[[str], str]) -> Conflict:
         message = f"{sides[0]} ({origin(sides[0])}) conflicts with {python}.\n{need.who} needs {need.needs}."
         return Conflict(message, proof=whole.proof, packages=filter(None, names), sides=sides)
     is_obvious = len(sides) > 1 and len(set(map(pip_name_of, sides))) == 1
-    message = sentence(sides, origin) + ("" if is_obvious else f"\n{detail}")
+    message = "\n".join([sentence(sides, origin), *[detail] * (not is_obvious), *because(sides)])
     packages = filter(None, dict.fromkeys(names))
     return Conflict(
         message, proof=whole.proof, packages=packages, sides=sides, contested=contested, needs=needs
