@@ -8,6 +8,7 @@ from imagebuilder.lock.lockfile import read_lock
 from imagebuilder.lock.wheels import WheelResolver
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import Settings
+from tests.stand_ins.git import commit, git_host
 from tests.stand_ins.index import index, metadata, sdist, wheel
 from tests.unit.lock.test_upgrade import write_channel
 from tests.unit.lock.test_workable import CONDA, SERVER, TORCH
@@ -100,3 +101,16 @@ def test_a_constraint_may_pin_an_old_release_and_is_cited_in_a_conflict(lock):
     assert (status, locked["serve"], "unused" in locked, "Held back" in said) == (0, "0.1", False, False)
     _, said, _ = lock("serve new", more="requirements: [requirements.txt]")
     assert "new (stacks/own.yaml:1) conflicts with core==1 (stacks/pins.txt:3)." in said
+
+
+@pytest.mark.full
+def test_a_branch_moves_only_when_its_package_is_named(lock, tmp_path):
+    project = {"pyproject.toml": '[project]\nname = "ours"\nversion = "1"\n'}
+    first = commit(tmp_path / "host/ours", project)
+    with git_host(tmp_path / "host") as host:
+        pip = f"a git+{host.url}/ours@main"
+        assert lock(pip, [*TORCH, "a 1 30", "setuptools 80 30", "wheel 1 30"])[0] == 0
+        second = commit(tmp_path / "host/ours", project)
+        assert "changed ours" not in lock(pip, ["a 2 9"], "--upgrade-package", "a")[1]
+        _, said, _ = lock(pip, [], "--upgrade-package", "ours")
+    assert f"changed ours (direct) 1 {first} -> 1 {second}" in said
