@@ -1,5 +1,6 @@
 """Locks a request that may have packages from no index, and fetches those again for a build."""
 
+import threading
 from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from datetime import datetime
@@ -25,6 +26,8 @@ from imagebuilder.lock.wheels import WheelResolver
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.network import site_network
 from imagebuilder.spec.packages import pip_name_of
+
+_one_at_a_time = threading.Lock()  # builds run side by side, and the site's variables are the process's
 
 
 def resolve_with_direct(
@@ -97,12 +100,12 @@ def fetch_direct(cell: CheckedCell, lock: Lock, site: Site) -> None:
         return
     gatherer = Gatherer(cell.stack, site, target_of(request_for(cell)), pins_by_address(lock))
     addresses = {address_key(direct): direct for direct in cell.stack.direct}
-    with site_network(site), sharing():
+    with _one_at_a_time, site_network(site), sharing():
         if {lock.projects[name].address for name in missing} - addresses.keys():  # only metadata has that one
             addresses |= {address_key(each.direct): each.direct for each in gatherer.gather().values()}
         for name, pin in missing.items():
             if not (direct := addresses.get(lock.projects[name].address)):
-                fix = "Run `imagebuilder lock --upgrade-package " + name + "`."
+                fix = f"Run `imagebuilder lock --upgrade-package {name}`."
                 raise Refused(f"No package names the locked address of {name} any more.", fix)
             if tree := gatherer.fetch(replace(direct, name=name))[1]:
                 pack(tree, pin)
@@ -159,7 +162,11 @@ def _project(
 
 def _with_fork(lock: Lock, fork: Gathered, say: Callable[[str], None]) -> Lock:
     wanted = lock.request.wants("deepspeed")
-    if not wanted:
+    if fork.pin.is_wheel:
+        say(
+            "DeepSpeed is the stack's wheel, so no op is compiled. List those that it has in `deepspeed_ops`."
+        )
+    elif not wanted:
         say(f"No op of the DeepSpeed fork is prebuilt until the cell has `deepspeed: {fork.pin.version}`.")
     elif f"deepspeed=={fork.pin.version}" not in lock.request.pip:
         say(f"DeepSpeed is the stack's fork, {fork.pin.version}. The tag and rules go by the cell's.")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from imagebuilder.errors import BadInput
 from imagebuilder.spec.direct import Direct
 from imagebuilder.spec.recipes import RecipeEntry
 from imagebuilder.spec.yamltree import read_text
@@ -65,15 +66,15 @@ def _declarations(folder: Path) -> Iterator[object]:
     """What may declare the package's requirements, without comments and layout."""
     pyproject, script, config = (_text(folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg"))
     keys, is_static = _deciding_keys(pyproject)
-    yield keys
+    script = _without_layout(script)
+    yield keys, "torch" in script  # which it is then built with
     if is_static:
         return
-    script = _without_layout(script)
     yield script, _lines(config)
     named = NAMED_FILE.findall(f"{keys} {script} {config}")
     usual = (str(path.relative_to(folder)) for each in REQUIREMENT_FILES for path in folder.glob(each))
     for name in sorted({*usual, *named}):
-        if not NO_REQUIREMENTS.search(name) and (lines := _lines(_text(folder / name))):
+        if not NO_REQUIREMENTS.search(name) and (lines := _lines(_text_or_hash(folder / name))):
             yield name, lines
 
 
@@ -96,15 +97,22 @@ def _deciding_keys(pyproject: str) -> tuple[object, bool]:
 @lru_cache(16)
 def _without_layout(script: str) -> str:
     with suppress(SyntaxError):
-        return " ".join(
-            ascii(getattr(node, "value" if isinstance(node, ast.Constant) else "id", type(node).__name__))
-            for node in ast.walk(ast.parse(script))
-        )
+        # Only names and constants, since the tree's own form changes with Python's releases.
+        fields = (value for node in ast.walk(ast.parse(script)) for _, value in ast.iter_fields(node))
+        return " ".join(ascii(value) for value in fields if isinstance(value, str | float | int) and value)
     return script
 
 
 def _lines(text: str) -> list[str]:
     return [kept for line in text.splitlines() if (kept := re.sub(r"(^|\s)#.*", "", line).strip())]
+
+
+def _text_or_hash(path: Path) -> str:
+    """A setup.py also names its data files, which may be large or no text."""
+    try:
+        return _text(path)
+    except BadInput:
+        return file_hash(path)
 
 
 def _text(path: Path) -> str:

@@ -86,13 +86,12 @@ class Probe:
         return dict(json.loads((self.work / "answer.json").read_bytes()))
 
     def _uv(self, *words: str) -> None:
-        variables = {
-            name: value for name, value in os.environ.items() if not name.startswith("UV_") or "CACHE" in name
-        }
-        if index := self.site.index(PYPI):
-            variables["UV_DEFAULT_INDEX"] = index
         with site_network(self.site, self.site.settings.pip_index):
-            variables |= {"NETRC": os.environ["NETRC"]} if self.site.netrc else {}
+            variables = {
+                name: text for name, text in os.environ.items() if not re.match("UV_(?!.*CACHE)", name)
+            }
+            if index := self.site.index(PYPI):
+                variables["UV_DEFAULT_INDEX"] = index
             command = [find_uv_bin(), "--no-config", "--quiet", "--color=never", *words]
             done = subprocess.run(
                 command, cwd=self.work, env=variables, capture_output=True, errors="replace"

@@ -26,7 +26,7 @@ def pack(tree: Path, pin: Pin) -> None:
         if member.name.endswith("/.git"):
             return None
         mode = 0o755 if member.mode & 0o100 else 0o644
-        return member.replace(mtime=FIXED_TIME, mode=mode, uid=0, gid=0, uname="", gname="")
+        return member.replace(mtime=FIXED_TIME, mode=mode, uid=0, gid=0, uname="", gname="", deep=False)
 
     with scratch_folder(cached("")) as folder:
         with tarfile.open(folder / "draft", "w") as archive:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.lock.fingerprints import address_key
@@ -12,12 +12,9 @@ from imagebuilder.render.compiled import COMPILE_PROJECT
 from imagebuilder.render.context import Fetched
 from imagebuilder.render.installing import Parts, script
 from imagebuilder.render.plan import Copy, Run, Stage
+from imagebuilder.spec.direct import SOURCES
 from imagebuilder.spec.folder import AS_CREDENTIALS, Entry
 from imagebuilder.spec.package_folder import package_contents
-
-SOURCES = PurePosixPath(
-    "/opt/src"
-)  # a package is built in the folder of its name, and stays if it is editable
 
 
 def copied_source(parts: Parts, cell: CheckedCell, lock: Lock, pin: Pin) -> Copy:

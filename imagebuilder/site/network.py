@@ -25,8 +25,7 @@ def site_network(site: Site, favoured: str | None = None) -> Iterator[None]:
     Of several logins for one host they get that of the favoured URL, or else of the conda mirror.
     """
     with ExitStack() as stack:
-        stack.callback(os.environ.update, dict(os.environ))
-        stack.callback(os.environ.clear)
+        stack.callback(_restore, dict(os.environ))
         os.environ.update(site.proxies)
         if bundle := site.settings.ca_bundle:
             os.environ.update(SSL_CERT_FILE=bundle, REQUESTS_CA_BUNDLE=bundle, GIT_SSL_CAINFO=bundle)
@@ -35,6 +34,13 @@ def site_network(site: Site, favoured: str | None = None) -> Iterator[None]:
             netrc.write_text(site.netrc_favouring(favoured or site.settings.conda_mirror), encoding="utf-8")
             os.environ["NETRC"] = str(netrc)
         yield
+
+
+def _restore(variables: dict[str, str]) -> None:
+    """Without emptying it first, since another thread may be starting a program."""
+    os.environ.update(variables)
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
 
 
 def conda_access() -> tuple[rattler.Client, rattler.Gateway]:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -18,6 +18,7 @@ from imagebuilder.spec.wording import quoted
 MOST_CHARACTERS = 2000
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 PROJECT_FILES = ("pyproject.toml", "setup.py")
+SOURCES = PurePosixPath("/opt/src")  # a package is built in the folder of its name, and stays if editable
 GIVE_A_LOGIN = (
     "Give the login in the site settings, with `imagebuilder setup --source-mirror "
     "HOST=https://USER:TOKEN@HOST`, or name a variable, as in https://${TOKEN}@HOST/."

@@ -19,14 +19,15 @@ BESIDE_THE_MATRIX = ("locks/*.toml", "stacks/*.yaml", "stacks/*.yml")
 
 def package_contents(folder: Path, matrix: Path | None = None) -> Contents:
     """All of it is readable, as an installed package must be."""
-    environments = [_pattern(file.parent, folder) for file in folder.glob("*/pyvenv.cfg")]
     own = []
     if matrix and (matrix := matrix.resolve()).is_relative_to(folder):
         own = [
             _pattern(matrix, folder),
             *(f"{_pattern(matrix.parent, folder)}/{each}" for each in BESIDE_THE_MATRIX),
         ]
-    contents = folder_contents(folder, [*LEFTOVERS, *environments, *own], frozenset(_ignored_by_git(folder)))
+    contents = folder_contents(
+        folder, [*LEFTOVERS, *_environments(folder), *own], frozenset(_ignored_by_git(folder))
+    )
     sizes = {name: Path(e.source).stat().st_size for name, e in contents.entries.items() if e.kind == "file"}
     if sum(sizes.values()) > MOST_BYTES:
         raise BadInput(
@@ -38,6 +39,16 @@ def package_contents(folder: Path, matrix: Path | None = None) -> Contents:
         name: replace(e, mode=0o755 if e.mode & 0o100 else 0o644) for name, e in contents.entries.items()
     }
     return replace(contents, entries=readable)
+
+
+def of_this_checkout(folder: Path) -> list[str]:
+    """Patterns for its environments, and for what git ignores in it now."""
+    ignored = (_pattern(folder / name, folder) for name in _ignored_by_git(folder) if name)
+    return sorted({*_environments(folder), *(each for each in ignored if not each.endswith("__pycache__"))})
+
+
+def _environments(folder: Path) -> list[str]:
+    return [_pattern(file.parent, folder) for file in folder.glob("*/pyvenv.cfg")]
 
 
 def _pattern(path: Path, folder: Path) -> str:

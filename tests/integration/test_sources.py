@@ -90,3 +90,4 @@ def test_an_image_from_every_kind_of_source(engine, project, tmp_path_factory, m
     written = [*Path().glob("locks/*"), *(path for path in state_folder().rglob("*") if path.is_file())]
     assert not [path for path in written if PASSWORD in path.read_text()]
     assert not any(PASSWORD.encode() in blob for blob in blobs_of(engine, image))
+    engine.output("rmi", image)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import requests
+import tomli_w
 
 from imagebuilder.lock.lockfile import read_lock
 from imagebuilder.lock.source_cache import cached
@@ -18,17 +19,18 @@ from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import load_settings
 from tests.stand_ins.git import commit, git, git_host, write
 from tests.stand_ins.index import sdist, wheel
+from tests.unit.lock.test_upgrade import write_channel
+from tests.unit.lock.test_workable import CONDA
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 LOGIN = "me:pass-for-git"
 RELEASES = ["pip 99 30", "torch 2.14.1 30", "dep 1 30", "dep 2 30", "more 1 30", "kit 9 30"]
-RELEASES += [f"{name} 1 30" for name in ("packaging", "wheel", "ninja", "numpy")]
+RELEASES += [f"{name} 0.1 30" for name in ("packaging", "wheel", "ninja", "numpy")]
 
 
 def project(name, *requires, version="1.0"):
-    return {
-        "pyproject.toml": f"[project]\nname = {name!r}\nversion = {version!r}\ndependencies = {list(requires)}\n"
-    }
+    table = {"name": name, "version": version, "dependencies": list(requires)}
+    return {"pyproject.toml": tomli_w.dumps({"project": table})}
 
 
 def stored():
@@ -53,7 +55,7 @@ def host(tmp_path, monkeypatch, lock):
 @pytest.fixture
 def real_setuptools(lock, host):
     for name, found in (
-        WheelResolver(Site(load_settings()), "3.15", {}).resolve(["setuptools", "packaging"]).items()
+        WheelResolver(Site(load_settings()), "3.15", {}).resolve(["setuptools", "packaging", "wheel"]).items()
     ):
         lock.index.packages[:] = [each for each in lock.index.packages if each[0] != name]
         lock.index.packages.append((name, found.url.rpartition("/")[2], requests.get(found.url).content))
@@ -168,7 +170,8 @@ def test_a_setup_py_is_asked_without_torch_and_only_its_requirements_make_the_lo
 ):
     inner = commit(Path("hosted/kit"), project("kit"))
     write(Path("own"), {"setup.py": SETUP, "needs.txt": "dep<2\n", "own.py": ""})
-    cell = "{cuda: 13.0.2, python: 3.15, torch: 2.16.0}"
+    cell = "{cuda: 13.0.2, python: 3.15, torch: 2.16.0}"  # this Python, so that no other is fetched
+    write_channel(Path("channel").absolute(), [*CONDA, "python 3.15.0 30"])
     status, said, wheels = lock("-e../own[x]", [*RELEASES, "torch 2.16.0 30"], cell=cell)
     assert (status, wheels.get("dep"), wheels.get("more")) == (0, "1", "1"), said
     assert (direct_pins()["own"].version, direct_pins()["kit"].build) == ("0.3", inner)
