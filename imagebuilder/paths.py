@@ -30,6 +30,7 @@ class Cached(Enum):
     CONDA_CONTENTS = "conda-contents"
     CONDA_INDEX = "conda-index"
     NOTES = "notes"
+    SOURCES = "sources"
     STAGES = "stages"
 
     @property

@@ -8,6 +8,7 @@ import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from imagebuilder.inimage.checks.devices import has_device
@@ -116,6 +117,8 @@ def wheel(name: str) -> Package | None:
     files = [f"{folder}/{file}" for file in found.files or ()]
     if not found.read_text("RECORD"):
         files = [str(file) for top in tops for end in ("/**/*.py", ".py") for file in folder.glob(top + end)]
+    if '"editable"' in (found.read_text("direct_url.json") or ""):  # its record lists only a pointer
+        files = [f"{folder}/{top}.py" for top in tops or [name.replace("-", "_")] if find_spec(top)]
     return Package(files, requirements(found))
 
 
