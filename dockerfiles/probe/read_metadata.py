@@ -35,6 +35,8 @@ def stand_in() -> MagicMock:
     torch = MagicMock(__version__=job["torch"])
     torch.version.configure_mock(cuda=job["cuda"], hip=None, __version__=job["torch"])
     torch.cuda.configure_mock(**{"is_available.return_value": False, "device_count.return_value": 0})
+    torch.backends.cudnn.version.return_value = 90000
+    torch.nn.Module = type("Module", (), {})  # a setup.py may import its own package
     torch._C._GLIBCXX_USE_CXX11_ABI = True
     torch.utils.cpp_extension.configure_mock(
         BuildExtension=BuildExtension,
@@ -49,7 +51,11 @@ def stand_in() -> MagicMock:
 
 class TorchImporter:
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if name.partition(".")[0] == "torch" else None  # type: ignore[arg-type]
+        if name.partition(".")[0] != "torch":
+            return None
+        spec = ModuleSpec(name, self, origin=f"{job_file.parent}/torch/__init__.py")  # type: ignore[arg-type]
+        spec.submodule_search_locations, spec.has_location = [f"{job_file.parent}/torch"], True
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> Any:
         answer["imports_torch"] = True

@@ -6,7 +6,8 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,16 @@ class Probe:
         self._uv("pip", "install", f"--python={python}", "--", *wanted, *USUAL_IMPORTS)
 
     def ask(self, folder: Path, job: Mapping[str, Any], environment: Mapping[str, str]) -> dict[str, Any]:
+        try:
+            return self._ask(folder, job, environment)
+        except Refused:
+            # DeepSpeed asks more of torch than the stand-in has, and can do without it.
+            with suppress(Refused):
+                without = replace(self, target=replace(self.target, torch=""))
+                return without._ask(folder, job, environment) | {"imports_torch": True}
+            raise
+
+    def _ask(self, folder: Path, job: Mapping[str, Any], environment: Mapping[str, str]) -> dict[str, Any]:
         """The user's own variables are kept from it: they may hold logins, and must not change a lock."""
         cuda_home, job_file = self.work / "cuda", self.work / "job.json"
         nvcc, cuda = cuda_home / "bin/nvcc", self.target.cuda

@@ -1,5 +1,6 @@
 """Reads the name, version and requirements of a wheel or a source tree, and how the tree is built."""
 
+import re
 import shutil
 import tomllib
 import zipfile
@@ -27,6 +28,7 @@ from imagebuilder.spec.package_folder import package_contents
 from imagebuilder.spec.yamltree import read_text
 from imagebuilder.temporary import scratch_folder
 
+NAME_IN_SETUP = re.compile(r"""setup\(\s*name\s*=\s*["']([\w.-]+)""")  # for its recipe, before it can run
 READ_FROM_PYPROJECT = {"version", "dependencies", "optional-dependencies", "requires-python"}
 
 
@@ -68,7 +70,7 @@ def read_tree(direct: Direct, tree: Path, site: Site, target: Target, stack: Sta
     )
     document = tomllib.loads(pyproject)
     system, project = DEFAULT_BUILD_SYSTEM | document.get("build-system", {}), document.get("project", {})
-    name = direct.name or canonicalize_name(project.get("name", ""))
+    name = direct.name or canonicalize_name(project.get("name") or "".join(NAME_IN_SETUP.findall(script)[:1]))
     recipe, own = recipe_for(name, stack), stack.recipes.get(name)
     known = Metadata(name, own.version) if own and own.version else _declared(project)
     reading = Reading(
