@@ -129,7 +129,8 @@ class CellSearch:
                     releases = {c.versions.torch for c in tried}
                     tried = [c for c in left if c.versions.torch in releases]
                 self.setbacks.append(Setback(cell, failure))
-                if not (cell.problems or self.setbacks[-1].blames_versions):
+                unread = is_free and not isinstance(failure, Conflict)
+                if unread or not (cell.problems or self.setbacks[-1].blames_versions):
                     break
             left = [c for c in left if not any(c is each for each in tried)]
         return None
