@@ -22,7 +22,7 @@ from imagebuilder.lock.shared import sharing
 from imagebuilder.lock.source_cache import FOLDER, file_for_builds, pack
 from imagebuilder.lock.sourcing import STAND_IN, for_resolver, gathered_for, stand_in, target_of
 from imagebuilder.lock.store import why_stale
-from imagebuilder.lock.wheels import WheelResolver
+from imagebuilder.lock.wheels import resolver_for
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.network import site_network
 from imagebuilder.spec.packages import pip_name_of
@@ -134,7 +134,7 @@ def _project(
                 f"{direct.title} is built with torch, and the cell has none.", "Give the cell its `torch`."
             )
     keep = tuple({pin.name: pin for pin in reversed(keep)}.values())
-    resolver = WheelResolver(site, request.python, request.sources, keep)
+    resolver = replace(resolver_for(request, site), keep=keep, addresses=())
     try:
         build = [
             each.pin

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name
 
 from imagebuilder.compat.checked import refused
 from imagebuilder.compat.extensions import recipe_for, takes_wheels_only
 from imagebuilder.compat.prebuilt import built_for, misfits, with_libraries
 from imagebuilder.errors import Refused
-from imagebuilder.lock.choosing import _tag_ranks
+from imagebuilder.lock.choosing import suits
 from imagebuilder.lock.compiling import with_recipe
 from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.fingerprints import digest
@@ -115,7 +115,7 @@ def _require_fit(package: Gathered, request: Request) -> None:
     if not direct.is_wheel:
         return
     fix = "Name the wheel that was built for this cell, or change the cell to fit."
-    if not parse_wheel_filename(direct.file_name)[3] & _tag_ranks(request.python).keys():
+    if not suits(direct.file_name, request.python):
         message = (
             f"{direct.title}: {direct.file_name} is not for Python {request.python} on the image's Linux."
         )
