@@ -15,6 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TextIO
 
+from imagebuilder.inimage.entrypoint.settings import WORKDIR_VARIABLE
 from imagebuilder.inimage.launch import LAUNCH
 
 NODE_NUMBER = ("SLURM_NODEID", "JOB_COMPLETION_INDEX")
@@ -138,8 +139,24 @@ def _deepspeed_on_this_node(slots: list[int], arguments: list[str]) -> int:
     return 0
 
 
+def _from_workdir(command: list[str], workdir: Path) -> list[str]:
+    """Finds code that only the image has. The job stays in its mount, where what it writes outlasts it."""
+    start = command[0]
+    if start == "-m":
+        package = "".join(command[1:2]).partition(".")[0]
+        names = [package, f"{package}.py"]
+    else:
+        names = [start] if "/" in start or start.endswith(".py") else []  # a bare program is on PATH
+    if any(Path(name).exists() for name in names) or not any((workdir / name).exists() for name in names):
+        return command
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(workdir)]))
+    return command if start == "-m" else [str(workdir / start), *command[1:]]
+
+
 def _become_rank(launcher: str, command: list[str]) -> None:
     """A script or `-m MODULE` is given to Python, and anything else is run as a program."""
+    if workdir := os.environ.get(WORKDIR_VARIABLE):
+        command = _from_workdir(command, Path(workdir))
     if command[0].endswith(".py") or command[0] == "-m":
         end = 2 if command[0] == "-m" else 1
         # DeepSpeed's launcher gives this option, and scripts written for it read it.

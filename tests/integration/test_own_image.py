@@ -113,7 +113,7 @@ def test_the_user_owns_its_home_and_workdir_in_every_kind_of_session(container, 
             assert shell(f"{way} {shlex.quote(probe)}").splitlines() == ["trainer", WORKDIR, TEXT]
 
 
-def test_run_starts_among_the_images_files_and_so_does_a_job(container, image, tmp_path):
+def test_run_starts_among_the_images_files(image, tmp_path):
     tmp_path.chmod(0o777)
     script = "python main.py; id -un; touch /workspace/out"
     done = imagebuilder(
@@ -122,8 +122,6 @@ def test_run_starts_among_the_images_files_and_so_does_a_job(container, image, t
     assert done.stdout.split() == ["baked", "trainer"]
     assert (tmp_path / "out").exists() and "/workspace" in done.stderr
     assert imagebuilder("run", image, "--root", "--network=none", "--", "id", "-u").stdout == "0\n"
-    with container("--network=none", "--workdir=/workspace") as shell:
-        assert shell("ML_PREFER_WORKDIR=1 ml-entrypoint pwd; ml-entrypoint pwd") == f"{WORKDIR}\n/workspace"
 
 
 @pytest.mark.parametrize("user", ["trainer", "54321"])

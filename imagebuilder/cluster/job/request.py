@@ -7,7 +7,6 @@ from pathlib import Path, PurePosixPath
 
 from imagebuilder.cluster.mounts import Mount, require_distinct_targets
 from imagebuilder.errors import BadInput
-from imagebuilder.inimage.entrypoint.settings import JOB_VARIABLE
 from imagebuilder.spec.accelerators import ACCELERATORS, Accelerator
 
 ENTRYPOINT = "/usr/local/bin/ml-entrypoint"
@@ -80,8 +79,7 @@ class Job:
 
     @property
     def variables(self) -> dict[str, str]:
-        own = {JOB_VARIABLE: "1", **({} if self.least_gpus else WITHOUT_GPUS)}
-        return own | dict(entry.split("=", 1) for entry in self.env)
+        return ({} if self.least_gpus else WITHOUT_GPUS) | dict(entry.split("=", 1) for entry in self.env)
 
 
 @dataclass(frozen=True)

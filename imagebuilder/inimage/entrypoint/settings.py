@@ -19,7 +19,6 @@ DEFAULT_PORT = 3022
 
 WORKSPACE = "/workspace"
 WORKDIR_VARIABLE = "ML_WORKDIR"  # a stack's `workdir`: of an image's settings, Apptainer keeps only variables
-JOB_VARIABLE = "ML_PREFER_WORKDIR"
 
 
 def ssh_port(environment: Mapping[str, str]) -> int:

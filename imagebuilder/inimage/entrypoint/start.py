@@ -1,11 +1,10 @@
 """ml-entrypoint. Never writes to stdout, which belongs to the command."""
 
-import os
 import signal
 import sys
 
 from imagebuilder.inimage.entrypoint.process import CannotStart, become, failures_reported, read_environment
-from imagebuilder.inimage.entrypoint.settings import JOB_VARIABLE, KEYS, WORKDIR_VARIABLE
+from imagebuilder.inimage.entrypoint.settings import KEYS
 from imagebuilder.inimage.entrypoint.user import user_variables
 
 
@@ -21,19 +20,9 @@ def main(argv: list[str]) -> None:
             if KEYS.exists():
                 raise
             print(f"ml-entrypoint: warning: no writable home: {failure}", file=sys.stderr)
-        if environment.pop(JOB_VARIABLE, None):
-            environment |= _enter_workdir(environment.get(WORKDIR_VARIABLE, ""))
         if KEYS.exists():
             from imagebuilder.inimage.entrypoint.server import start_sshd
 
             start_sshd(environment)
         # -s: reap orphans even under another init, or in a pod that shares its processes.
         become(["/usr/bin/tini", "-s", "--", *(argv[1:] or ["bash"])], environment)
-
-
-def _enter_workdir(folder: str) -> dict[str, str]:
-    """A job's file cannot know the image. An empty workdir is only a place for the folder that it mounts."""
-    if not os.path.isdir(folder) or all(name.startswith(".") for name in os.listdir(folder)):  # noqa: PTH112, PTH208
-        return {}
-    os.chdir(folder)
-    return {"PWD": folder}

@@ -77,7 +77,7 @@ def test_text_stays_text_in_a_kubernetes_job(arguments, value):
     request = Job(IMAGE, ["a.py", *arguments], env=[f"A={value}"], mounts=[Mount(Path("/a"), f"/{value}")])
     _, workload = yaml.safe_load_all(kubernetes_file(request, KubernetesOptions()).text)
     (container,) = workload["spec"]["template"]["spec"]["containers"]
-    given = [container["env"][-1]["value"], *container["args"][container["args"].index("--") + 2 :]]
+    given = [container["env"][0]["value"], *container["args"][container["args"].index("--") + 2 :]]
     assert not any("$" in word.replace("$$", "") for word in given)
     assert [word.replace("$$", "$") for word in given] == [value, *arguments]
     assert container["volumeMounts"][1]["mountPath"] == f"/{value}"

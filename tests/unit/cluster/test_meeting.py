@@ -83,3 +83,23 @@ def test_deepspeed_starts_on_more_nodes_than_its_command_line_or_a_default_file_
             slots = json.loads(base64.urlsafe_b64decode(world.removeprefix("--world_info=")))
             assert (module, f"--node_rank={number}" in options) == ("deepspeed/launcher/launch.py", True)
             assert list(map(len, slots.values())) == [8] * (nodes - 1) + [4]
+
+
+@pytest.mark.parametrize(
+    ("command", "owner"),
+    [
+        (["theirs.py"], "image"),
+        (["-m", "theirs"], "image"),
+        (["both.py"], "mount"),
+        (["-m", "both"], "mount"),
+    ],
+)
+def test_a_rank_finds_the_images_code_and_writes_to_the_mount(tmp_path, command, owner):
+    for file in ("image/theirs.py", "image/both.py", "mount/both.py"):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text("open('checkpoint', 'w').write(__file__)")
+    packed = base64.urlsafe_b64encode(json.dumps(["torchrun", command]).encode()).decode()
+    variables = os.environ | {"ML_WORKDIR": str(tmp_path / "image")}
+    rank = [sys.executable, LAUNCH, "job", "rank", packed]
+    subprocess.run(rank, cwd=tmp_path / "mount", env=variables, check=True)
+    assert (tmp_path / "mount/checkpoint").read_text().startswith(str(tmp_path / owner))
