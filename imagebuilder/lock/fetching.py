@@ -32,7 +32,6 @@ GIT_SETTINGS = [
 GIT_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
 OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set in a commit hook
 NO_SUCH_REF = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|Cannot obtain needed")
-CHECK_THE_ADDRESS = "Check the address, and the network or this site's --github-mirror and --source-mirror."
 
 
 def checked_out(direct: Direct, site: Site, commit: str = "") -> str:
@@ -97,12 +96,23 @@ def _git_failure(direct: Direct, ref: str, said: str) -> NotReady | Refused:
     if NO_SUCH_REF.search(said) and "submodule" not in said:
         fix = "Correct the ref. If a locked commit is gone, run `imagebuilder lock --upgrade-package` for it."
         return Refused(f"{direct.title}: {direct.address} has no branch, tag or commit {ref}.", fix)
-    fix = CHECK_THE_ADDRESS
+    fix = _out_of_reach(direct)
     if re.search("Authentication failed|could not read (Username|Password)|error: 403", said):
         fix = GIVE_A_LOGIN
     elif re.search("Permission denied|Host key verification", said):
         fix = "Add a key for it to your SSH agent, and its host to ~/.ssh/known_hosts."
     return NotReady(f"{direct.title}: git cannot fetch {direct.address}:\n{said}", fix)
+
+
+def _out_of_reach(direct: Direct) -> str:
+    fix = "Check the address, and the network or this site's --github-mirror and --source-mirror."
+    if not direct.name or direct.kind == "path":
+        return fix
+    return (
+        f"{fix}\nIf a dependency file names it, the override `{direct.name}` takes it from the index, and "
+        f"`{direct.name}; sys_platform == 'never'` leaves it out. Give one under `overrides`, or to "
+        "`init --override`."
+    )
 
 
 def downloaded(direct: Direct, site: Site, sha256: str = "") -> str:
@@ -142,7 +152,7 @@ def _get(direct: Direct, site: Site, file: Path) -> None:
             output.writelines(response.iter_content(1 << 20))
     except requests.RequestException as error:
         reason = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
-        fix = GIVE_A_LOGIN if reason in ("HTTP 401", "HTTP 403") else CHECK_THE_ADDRESS
+        fix = GIVE_A_LOGIN if reason in ("HTTP 401", "HTTP 403") else _out_of_reach(direct)
         raise NotReady(f"{direct.title}: cannot download {site.redact(url)} ({reason}).", fix) from None
 
 

@@ -22,6 +22,7 @@ from imagebuilder.lock.source_cache import FOLDER, cached
 from imagebuilder.site.mirrors import Site
 from imagebuilder.spec.cell import Combination, Stack
 from imagebuilder.spec.direct import Direct, parse_direct
+from imagebuilder.spec.packages import pip_name_of
 from imagebuilder.spec.wording import located
 
 
@@ -46,7 +47,7 @@ class Gatherer:
     step: Callable[[str], None] = lambda _: None
 
     def gather(self) -> dict[str, Gathered]:
-        """The stack's own address for a package outranks any other."""
+        """The stack's own address or override for a package outranks any other address."""
         found: dict[str, Gathered] = {}
         for direct in self.stack.direct:
             if not direct.marker or self._holds(Marker(direct.marker)):
@@ -54,7 +55,7 @@ class Gatherer:
                 if other := found.get(each.pin.name):
                     each = replace(each, direct=self._joined(other.direct, each.direct))
                 found[each.pin.name] = each
-        own = set(found)
+        own = {*found, *map(pip_name_of, self.stack.overrides)}
         waiting = [(name, extra) for name in found for extra in ("", *found[name].direct.extras)]
         for name, extra in waiting:
             for wanted in self._requirements(found[name], extra):

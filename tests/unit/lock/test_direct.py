@@ -112,6 +112,16 @@ def test_what_cannot_be_fetched_is_named_with_the_next_step(lock, host, monkeypa
 
 
 @pytest.mark.full
+def test_the_advised_overrides_replace_an_address_that_is_out_of_reach(lock, host):
+    commit(Path("hosted/kit"), project("kit", "dep @ https://git.invalid/dep-1-py3-none-any.whl"))
+    kit = "git+https://git.invalid/kit"
+    status, said, _ = lock(kit, RELEASES)
+    assert (status, "the override `dep`" in said) == (3, True), said
+    assert lock(kit, more="overrides: [dep]")[2]["dep"] == "2"
+    assert "dep" not in lock(kit, more="""overrides: ["dep; sys_platform == 'never'"]""")[2]
+
+
+@pytest.mark.full
 def test_a_conflict_names_the_package_and_not_its_stand_in(lock, host):
     commit(Path("hosted/kit"), project("kit", "dep<2"))
     status, said, _ = lock("git+https://git.invalid/kit dep>=2", RELEASES)
