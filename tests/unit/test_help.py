@@ -27,7 +27,7 @@ def test_each_commands_help_has_an_example_with_its_real_options(name):
     ("typed", "offered"),
     [
         ("ex", "export explain"),
-        ("build --stack m", "mine"),
+        ("build --stack mi", "mine"),
         ("export a --format sq", "sqsh"),
         ("job --sch", "--scheduler"),
     ],
