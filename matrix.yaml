@@ -15,7 +15,7 @@ stacks:
   llm-rlhf:
     - {cuda: 13.0.2, torch: 2.14.0, deepspeed: 0.20.4, gpus: [a100, h100, b200]}
   megatron:
-    - {cuda: 13.2.1, torch: 2.16.0, gpus: [a100, h100, b200]}  # Transformer Engine needs a cuBLAS newer than cu130's
+    - {cuda: 13.2.1, torch: 2.15.0, gpus: [a100, h100, b200]}  # Transformer Engine needs a newer cuBLAS than 2.14's, and a header that 2.16 lacks
   deepspeed-full:
     - {cuda: 13.0.2, torch: 2.14.1, deepspeed: 0.20.4, gpus: [a100, h100, b200]}
   gaudi-train:

@@ -63,6 +63,7 @@ class Clash(NamedTuple):
     broke_in: str
     why: str
     source: str
+    since: str = "0"
 
     @property
     def cap(self) -> str:
@@ -73,7 +74,7 @@ class Clash(NamedTuple):
         return f"{self.old}>={self.fixed_in}"
 
     def has_old(self, versions: Mapping[str, str]) -> bool:
-        return self.old in versions and in_range(versions[self.old], f"<{self.fixed_in}")
+        return self.old in versions and in_range(versions[self.old], f">={self.since},<{self.fixed_in}")
 
     def is_among(self, versions: Mapping[str, str]) -> bool:
         return self.has_old(versions) and in_range(versions.get(self.new, "0"), f">={self.broke_in}")

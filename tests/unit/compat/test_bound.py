@@ -106,8 +106,10 @@ def test_a_question_without_torch_gets_the_newest_that_fits(check, machines, tor
         ({"torch": "2.16.0", "torchcodec": "0.12.0"}, None),
         ({"torch": "2.9.1", "torchcodec": "0.9.1", "fbgemm-gpu": "1.4.0"}, None),
         ({"nvidia-cublas": "13.1.1.3", "transformer-engine-cu13": "2.22.0"}, "transformer-engine-cu13<2.13"),
+        ({"torch": "2.16.0", "transformer-engine-torch": "2.22.0"}, "torch<2.16"),
+        ({"torch": "2.16.0", "transformer-engine-torch": "2.20.2"}, None),
         ({"nvidia-cublas": "13.4.3.11", "transformer-engine-cu13": "2.22.0"}, None),
     ],
 )
-def test_a_lock_is_held_to_the_release_that_was_compiled_for_its_torch(versions, cap):
+def test_a_lock_is_held_to_releases_that_work_together(versions, cap):
     assert next((clash.cap for clash in clashes(versions)), None) == cap
