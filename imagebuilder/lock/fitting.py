@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from imagebuilder.compat.limits import Clash, clashes
+from imagebuilder.compat.limits import Clash
 from imagebuilder.errors import Refused
 from imagebuilder.lock.compiling import Resolved
 from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.fallback import FarFallbacks
 from imagebuilder.lock.held import HeldBack
+from imagebuilder.lock.overrides import clashes_to_avoid
 from imagebuilder.lock.request import LOCKING
 from imagebuilder.lock.sides import narrowed
 from imagebuilder.lock.wheels import Found, Unsolved, WheelResolver
@@ -49,7 +50,8 @@ class Fitting:
             outgrown = [c for c in self._capped if c.old in versions and not c.has_old(versions)]
             if outgrown and self._fits([c.floor for c in outgrown], dropping=outgrown):
                 continue
-            if clash := next((c for c in clashes(versions) if {c.old, c.new} - self.from_conda.keys()), None):
+            known = clashes_to_avoid(versions, self.held.request)
+            if clash := next((c for c in known if {c.old, c.new} - self.from_conda.keys()), None):
                 self._part(clash, versions)
             elif not (fallback := self._far.first(self.resolved)):
                 return self.resolved
@@ -125,7 +127,8 @@ class Fitting:
             )
             raise Conflict(
                 f"The packages need {' with '.join(pair)}, which cannot work: {clash.why}.",
-                f"Loosen the stack so that {clash.cap} or {clash.floor} fits.",
+                f"Loosen the stack so that {clash.cap} or {clash.floor} fits. If your code works around it, "
+                "list both packages under `overrides`.",
                 packages=(clash.old, clash.new),
                 sides=self.held.reasons.stacks_own(clash.old, clash.new),
             )

@@ -1,8 +1,10 @@
 """A stack's overrides, which take the place of every requirement on their package, as they do in uv."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from imagebuilder.compat.asked import applies, parse
+from imagebuilder.compat.limits import Clash, clashes
 from imagebuilder.lock.lockfile import Request
 from imagebuilder.spec.cell import Combination
 from imagebuilder.spec.packages import pip_name_of
@@ -38,6 +40,12 @@ def in_force(request: Request) -> list[str]:
     return [text for text in named if pip_name_of(text) not in overridden] + [
         text for text in request.overrides if pip_name_of(text) in replaced and _applies(text, request)
     ]
+
+
+def clashes_to_avoid(versions: Mapping[str, str], request: Request) -> list[Clash]:
+    """A project may work around one. It says so by overriding both sides."""
+    overridden = set(map(pip_name_of, request.overrides))
+    return [clash for clash in clashes(versions) if not {clash.old, clash.new} <= overridden]
 
 
 def _applies(text: str, request: Request) -> bool:

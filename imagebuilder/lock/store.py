@@ -6,8 +6,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.compat.limits import clashes
 from imagebuilder.lock.lockfile import Lock, Request, read_lock
+from imagebuilder.lock.overrides import clashes_to_avoid
 from imagebuilder.lock.request import LOCKING
 from imagebuilder.paths import BUILT_IN, state_folder
 
@@ -45,7 +45,8 @@ def why_stale(lock: Lock, request: Request) -> str:
         return f"changed: {', '.join(changed)}"
     wheels = {pin.name: pin.version for pin in lock.packages.wheels}
     versions = {pin.name: pin.version for pin in lock.packages.python} | wheels
-    faults = [clash.why for clash in clashes(versions) if {clash.old, clash.new} & wheels.keys()]
+    known = clashes_to_avoid(versions, request)
+    faults = [clash.why for clash in known if {clash.old, clash.new} & wheels.keys()]
     for text, why in LOCKING[request.accelerator.name].caps(request).items():
         cap = Requirement(text)
         if cap.name in wheels and not cap.specifier.contains(wheels[cap.name], prereleases=True):

@@ -102,6 +102,14 @@ def test_a_cap_is_dropped_when_the_old_release_that_needed_it_has_gone(lock):
 
 
 @pytest.mark.full
+def test_overriding_both_sides_of_a_limit_keeps_the_pair(lock):
+    releases = ["pip 1 30", "torch 2.14.1 30", "trl 0.24 30", "transformers 5.2 30", "transformers 5.8 30"]
+    assert lock("trl transformers", releases)[2]["transformers"] == "5.2"
+    both = "overrides: [trl, transformers==5.8]"
+    assert lock("trl transformers", more=both)[2]["transformers"] == "5.8"
+    assert lock("trl transformers", (), "--locked", more=both)[0] == 0
+
+
 def test_a_stack_that_insists_on_both_sides_of_a_limit_is_refused(lock):
     status, said, _ = lock("numpy<2 pyarrow>=27", TORCH + ARRAYS)
     assert (status, "pyarrow refuses NumPy 1" in said) == (1, True)
