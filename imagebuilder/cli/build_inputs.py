@@ -74,7 +74,8 @@ def lock_command(
                     )
                 require_compilable(cell, result.lock)
             except Refused as failure:
-                say(f"error: {cell.id}: {failure}" if len(cells) > 1 else f"error: {failure}")
+                is_clear = len(cells) == 1 or failure.message.startswith(cell.id)
+                say(f"error: {failure}" if is_clear else f"error: {cell.id}: {failure}")
                 locks.append({"id": cell.id, "path": None, "written": False, "error": failure.message})
                 continue
             locks.append({"id": cell.id, **_reported(result, as_json)})

@@ -109,9 +109,9 @@ def _out_of_reach(direct: Direct) -> str:
     if not direct.name or direct.kind == "path":
         return fix
     return (
-        f"{fix}\nIf a dependency file names it, the override `{direct.name}` takes it from the index, and "
-        f"`{direct.name}; sys_platform == 'never'` leaves it out. Give one under `overrides`, or to "
-        "`init --override`."
+        f"{fix}\nIf a dependency file names it, the override `{direct.name}; sys_platform == 'never'` leaves "
+        f"it out. If the index has the same package, and not a namesake, the override `{direct.name}` takes "
+        "that. Give one under `overrides`, or to `init --override`."
     )
 
 
