@@ -52,8 +52,10 @@ def exporting_ahead(engine: Engine, build: Build, stage: str, compression: str) 
             yield
 
 
-def export_stage(engine: Engine, build: Build, stage: str, folder: Path) -> None:
-    run = partial(_run, engine, build, on_step=lambda _: None)
+def export_stage(
+    engine: Engine, build: Build, stage: str, folder: Path, on_step: Callable[[Step], None] = lambda _: None
+) -> None:
+    run = partial(_run, engine, build, on_step=on_step)
     keep_stages_below(engine, build, stage, run)
     run([f"--target={stage}", f"--output=type=local,{_path_field(engine, 'dest', folder)}"])
 

@@ -27,7 +27,8 @@ CLASSIC_STORE = (
 OWN_STEP = re.compile(
     r"-c (/run/site/|/opt/build/)?with-site |-c wheel-layer /wheel/|FORK=\S+ /opt/build/with-site "
     r"|/run/(compile/build_wheel|finish/protect-packages|link-cuda|restore-modules|check-requirements)"
-    r"|^local source for reusable$|/run/files/copy\.sh|/run/(uv-layer|give-to-user)"
+    r"|/run/collect-objects|^\[collected .* --from=collect "
+    r"|^local source for (reusable|objects)$|/run/files/copy\.sh|/run/(uv-layer|give-to-user)"
     r"|^\[about \d/\d\] (COPY|ADD) about/|^\[(modules|built-\S+) .* --from=compile-"
     r"|^\[tools \d/\d\] COPY build/site/|^\[foundation +\d+/\d+\] WORKDIR /workspace$"
     r"|^\[(installer|compiler|built|foundation|image) .* COPY --link (--from=\S+ /out|rootfs/) /$"
