@@ -30,7 +30,7 @@ OWN_STEP = re.compile(
     r"|/run/collect-objects|^\[collected .* --from=collect "
     r"|^local source for (reusable|objects)$|/run/files/copy\.sh|/run/(uv-layer|give-to-user)"
     r"|^\[about \d/\d\] (COPY|ADD) about/|^\[(modules|built-\S+) .* --from=compile-"
-    r"|^\[tools \d/\d\] COPY build/site/|^\[foundation +\d+/\d+\] WORKDIR /workspace$"
+    r"|^\[tools \d/\d\] COPY (build/site/|--from=toolbox )|^\[foundation +\d+/\d+\] WORKDIR /workspace$"
     r"|^\[(installer|compiler|built|foundation|image) .* COPY --link (--from=\S+ /out|rootfs/) /$"
 )
 PARENTS = (" Parents", "Parents")  # Docker's answer has that space, against its documentation

@@ -10,6 +10,7 @@ from imagebuilder.render.plan import Copy, Instruction, Mount, Run, Stage
 from imagebuilder.spec.platforms import IMAGE_PLATFORM
 
 ONLINE = ("site", "ca")  # the secrets that build/site/with-site reads
+ON_A_BARE_OS = (*ONLINE, "public-ca")
 LINK_CUDA = f"link-cuda {IMAGE_PLATFORM.cuda_target}"
 
 
@@ -24,13 +25,7 @@ class Parts:
     protected: list[str] = field(default_factory=list)  # for build/finish/protect-packages
 
     def pins(self, name: str, pins: Iterable[Pin], *, conda: bool = False) -> Mount:
-        """Writes the list that build/fetch's scripts read."""
-        self.files[f"pins/{name}.txt"] = "".join(
-            f"{pin.sha256} {pin.conda_path}\n"
-            if conda
-            else f"{pin.source} {pin.name}=={pin.version} {pin.sha256}\n"
-            for pin in pins
-        )
+        self.files[f"pins/{name}.txt"] = pin_list(pins, conda=conda)
         return Mount("/pins", f"pins/{name}.txt")
 
     def add_conda(self, name: str, about: str, prefix: str, pins: tuple[Pin, ...]) -> list[Copy]:
@@ -47,6 +42,16 @@ class Parts:
         install = Run((f"with-site {command}",), (self.pins(name, pins),), ONLINE)
         self.stages.append(Stage(name, "installer", about, (install,), listed(pins)))
         return link(name)
+
+
+def pin_list(pins: Iterable[Pin], *, conda: bool) -> str:
+    """As build/fetch's scripts read it."""
+    return "".join(
+        f"{pin.sha256} {pin.conda_path}\n"
+        if conda
+        else f"{pin.source} {pin.name}=={pin.version} {pin.sha256}\n"
+        for pin in pins
+    )
 
 
 def link(stage: str) -> Copy:

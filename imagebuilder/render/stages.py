@@ -9,17 +9,17 @@ from imagebuilder.render.base import Base
 from imagebuilder.render.describe import environment_for
 from imagebuilder.render.installing import (
     LINK_CUDA,
-    ONLINE,
+    ON_A_BARE_OS,
     Parts,
     assignments,
     link,
-    listed,
     quoted,
     script,
 )
 from imagebuilder.render.own_steps import own_instructions
 from imagebuilder.render.plan import BuildPlan, Copy, Mount, Run, Setting, Stage
 from imagebuilder.render.stack_files import copied_files, step_files
+from imagebuilder.render.tools import add_tools
 from imagebuilder.render.variables import stack_variables
 from imagebuilder.spec.accelerators import GAUDI, NVIDIA
 
@@ -30,14 +30,13 @@ APT_PACKAGES = (
     *("ibverbs-providers", "ibverbs-utils", "rdma-core"),
 )
 FOUNDATION = "foundation"
-ON_A_BARE_OS = (*ONLINE, "public-ca")
 
 
 def plan_stages(cell: CheckedCell, lock: Lock, base: Base, ops: OpPlan, week: str) -> BuildPlan:
     """The image's description and labels come later, since they hold a hash of all this."""
     as_root = (Setting("USER", ("root",)),) * base.is_custom
     parts = Parts([Stage("base", "${BASE_IMAGE}", "The image to start from", as_root), _os(cell, week)])
-    _add_tools(parts, lock)
+    add_tools(parts, lock)
     ADD_PACKAGES[cell.versions.accelerator](parts, cell, lock, base, ops)
     stages = [*parts.stages, _about(parts), _foundation(parts, cell, base), _image(parts, cell, base)]
     files = {**parts.files, **step_files(cell.stack), **copied_files(cell.stack)}
@@ -54,19 +53,6 @@ def _os(cell: CheckedCell, week: str) -> Stage:
     )
     weekly = Setting("ARG", (f"WEEK={quoted(week)}",), why="A new week brings the OS's security updates.")
     return Stage("os", "base", "OS packages", (weekly, install) if week else (install,))
-
-
-def _add_tools(parts: Parts, lock: Lock) -> None:
-    pins = parts.pins("tools", lock.packages.tools, conda=True)
-    instructions = (
-        Setting("ENV", ("PATH=/opt/build:$PATH",)),
-        Copy(("build/site/", "build/fetch/"), "/opt/build/"),
-        Run(("with-site install-apt bzip2 ca-certificates curl jq libarchive-tools",), (), ON_A_BARE_OS),
-        Run(("with-site install-conda /pins /opt/tools",), (pins,), ONLINE),
-    )
-    about = "Installers, of which only uv reaches the image"
-    parts.stages.append(Stage("tools", "base", about, instructions, listed(lock.packages.tools)))
-    parts.stages.append(Stage("uv", "tools", "uv", (Run(("/run/uv-layer",), (script("uv-layer"),)),)))
 
 
 def _about(parts: Parts) -> Stage:

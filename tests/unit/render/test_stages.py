@@ -51,10 +51,24 @@ def test_every_file_that_the_dockerfile_uses_reaches_the_images_key(stack):
         ("rootfs/etc/ssh/ssh_config", {"foundation"}),
         ("pins/wheels-torch.txt", {"compiler", "built-deepspeed", "foundation"}),
         ("build/fetch/seal-layer", set(KEPT)),
+        ("build/toolbox/pins", set(KEPT)),
     ],
 )
 def test_a_file_changes_just_the_stages_above_it(file, expected):
     assert changed(with_edited(plan_of(), file)) == expected
+
+
+def test_only_the_toolbox_links_a_package_stage_to_the_base_and_only_by_its_files():
+    plan = plan_of()
+
+    def roots(name):
+        """Where its parents end, and those of every stage that it reads but the toolbox."""
+        needed = [each for each in plan.needs(name) if each != "toolbox"]
+        return {plan.stages[name].parent} - plan.stages.keys() | {root for n in needed for root in roots(n)}
+
+    assert {root for stage in plan.stages.values() if stage.packages for root in roots(stage.name)} == {
+        "scratch"
+    }
 
 
 def test_an_instruction_changes_just_the_stages_above_it():

@@ -6,6 +6,7 @@
 # The stages, each after those that it needs:
 #   base            The image to start from
 #   os              OS packages
+#   toolbox         A shell and tools from conda-forge
 #   tools           Installers, of which only uv reaches the image
 #   uv              uv
 #   conda           conda itself
@@ -46,14 +47,24 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       rdma-core \
       tini
 
+# A shell and tools from conda-forge
+FROM base AS toolbox
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id=public-ca \
+    --mount=type=bind,source=build/site,target=/run/site \
+    --mount=type=bind,source=build/fetch,target=/run/fetch \
+    --mount=type=bind,source=build/toolbox,target=/run/toolbox \
+    /run/site/with-site /run/toolbox/make-toolbox
+
 # Installers, of which only uv reaches the image
 #   _openmp_mutex==4.5 libgcc==16.2.0 libgomp==16.2.0 liblzma==5.8.3 libstdcxx==16.2.0 libzlib==1.3.2
 #   micromamba==2.9.0 uv==0.12.21 zstd==1.5.7
-FROM base AS tools
-ENV PATH=/opt/build:$PATH
-COPY build/site/ build/fetch/ /opt/build/
-RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id=public-ca \
-    with-site install-apt bzip2 ca-certificates curl jq libarchive-tools
+FROM scratch AS tools
+# The same files on any base, so what follows stays cached.
+COPY --from=toolbox /out /
+ENV PATH=/opt/build:/usr/bin \
+    CURL_CA_BUNDLE=/etc/ssl/certs/ca-certificates.crt \
+    WHEEL_PLATFORM=x86_64-manylinux_2_40
+COPY build/site/with-site build/site/public-sources build/fetch/ /opt/build/
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/tools.txt,target=/pins \
     with-site install-conda /pins /opt/tools
