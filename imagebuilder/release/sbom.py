@@ -1,13 +1,12 @@
 """An image's packages as a CycloneDX document that Trivy and Grype can scan, and back."""
 
 import json
+from datetime import UTC, datetime
 from importlib import metadata
+from operator import itemgetter
 from typing import Any
+from uuid import uuid4
 
-from cyclonedx.model import Property
-from cyclonedx.model.bom import Bom
-from cyclonedx.model.component import Component, ComponentType
-from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
 from imagebuilder.errors import Refused, require_known_format
@@ -21,26 +20,43 @@ KINDS = {"deb": "apt", "conda": "conda", "pypi": "pip"}
 
 
 def sbom_text(inventory: Inventory, image: str) -> str:
+    """As plain JSON: the time that CycloneDX's own library takes grows with the square of the packages."""
     name, _, digest = image.partition("@")
-    root = Component(type=ComponentType.CONTAINER, name=name, version=digest or None, bom_ref=image)
+    root = {"bom-ref": image, "name": name, "type": "container"} | ({"version": digest} if digest else {})
     # Scanners choose the distribution's advisories by this component.
-    system = Component(
-        type=ComponentType.OPERATING_SYSTEM, name=inventory.os, version=inventory.os_version, bom_ref="os"
+    system = {
+        "bom-ref": "os",
+        "name": inventory.os,
+        "type": "operating-system",
+        "version": inventory.os_version,
+    }
+    libraries = {}
+    needs: dict[str, set[str]] = {"os": set(), image: {"os"}}
+    for package in inventory.packages:
+        library = _component(package, inventory)
+        libraries[library["bom-ref"]] = library
+        needs["os" if package.kind == "apt" else image].add(library["bom-ref"])
+    tool = {"name": "imagebuilder", "type": "application", "version": metadata.version("imagebuilder")}
+    return json.dumps(
+        {
+            "components": [*sorted(libraries.values(), key=itemgetter("name", "version", "bom-ref")), system],
+            "dependencies": [
+                {"dependsOn": sorted(needs[ref]), "ref": ref} if needs.get(ref) else {"ref": ref}
+                for ref in sorted(libraries | needs)
+            ],
+            "metadata": {
+                "component": root,
+                "properties": [{"name": FORMAT_PROPERTY, "value": str(FORMAT)}],
+                "timestamp": datetime.now(UTC).isoformat(),
+                "tools": {"components": [tool]},
+            },
+            "serialNumber": uuid4().urn,
+            "version": 1,
+            "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
+            "bomFormat": "CycloneDX",
+            "specVersion": "1.6",
+        }
     )
-    components = {package: _component(package, inventory) for package in inventory.packages}
-    bom = Bom(components=[system, *components.values()])
-    bom.metadata.component = root
-    bom.metadata.properties.add(Property(name=FORMAT_PROPERTY, value=str(FORMAT)))
-    bom.metadata.tools.components.add(
-        Component(
-            type=ComponentType.APPLICATION, name="imagebuilder", version=metadata.version("imagebuilder")
-        )
-    )
-    bom.register_dependency(system, [each for package, each in components.items() if package.kind == "apt"])
-    bom.register_dependency(
-        root, [system, *(each for package, each in components.items() if package.kind != "apt")]
-    )
-    return JsonV1Dot6(bom).output_as_string()
 
 
 def packages_in(sbom: str) -> tuple[Package, ...]:
@@ -53,7 +69,7 @@ def packages_in(sbom: str) -> tuple[Package, ...]:
         raise Refused(f"The SBOM is not one that imagebuilder wrote: {error!r}.") from None
 
 
-def _component(package: Package, inventory: Inventory) -> Component:
+def _component(package: Package, inventory: Inventory) -> dict[str, Any]:
     properties = {LOCATION: package.location, ORIGIN: package.origin}
     if package.kind == "apt":
         source, source_version = package.source or (package.name, package.version)
@@ -67,13 +83,15 @@ def _component(package: Package, inventory: Inventory) -> Component:
         purl = PackageURL("conda", None, package.name, package.version, {"build": package.build})
     else:
         purl = PackageURL("pypi", None, package.name, package.version)
-    return Component(
-        name=package.name,
-        version=package.version,
-        purl=purl,
-        bom_ref=f"{purl} {package.location}".strip(),  # two prefixes may hold the same package
-        properties=[Property(name=name, value=value) for name, value in properties.items() if value],
-    )
+    url = purl.to_string()
+    return {
+        "bom-ref": f"{url} {package.location}".strip(),  # two prefixes may hold the same package
+        "name": package.name,
+        "properties": [{"name": name, "value": value} for name, value in sorted(properties.items()) if value],
+        "purl": url,
+        "type": "library",
+        "version": package.version,
+    }
 
 
 def _package(entry: dict[str, Any]) -> Package:
