@@ -1,6 +1,7 @@
 """Removes old nightlies and abandoned candidates, with their signatures and notes."""
 
 import json
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,9 +30,9 @@ class Policy:
         """Its tag gives only the day, and one of yesterday's may still be under test."""
         return (today - day).days <= max(self.days, 1)
 
-    def why_kept(self, image: PublishedImage, images: Sequence[PublishedImage], today: datetime) -> str:
-        """Empty if it may go. An image without tags cannot be found, so it displaces no other."""
-        newer = sum(other.line == image.line and other.at > image.at and bool(other.tags) for other in images)
+    def why_kept(self, image: PublishedImage, times: Sequence[datetime], today: datetime) -> str:
+        """Empty if it may go. `times` are those of its line's images, oldest first."""
+        newer = len(times) - bisect_right(times, image.at)
         if image.promotions:
             return "promoted"
         if today - image.at <= timedelta(days=self.days):
@@ -56,6 +57,10 @@ def plan(repository: Repository, policy: Policy, tags: Sequence[str] | None = No
     images = read_images(repository, tags)
     holders = _holders(repository, tags, images)
     fixed = {image.digest: image.tags for image in images}
+    times = defaultdict(list)
+    for image in images:
+        if image.tags:  # one without cannot be found, so it displaces no other
+            times[image.line].append(image.at)
 
     def decision(name: str, digest: str, at: datetime, kept: str, notes: Sequence[str]) -> Decision:
         attached = tuple(tag for tag in (signature_tag(digest), *notes) if tag in listed)
@@ -72,7 +77,13 @@ def plan(repository: Repository, policy: Policy, tags: Sequence[str] | None = No
         return Decision(name, digest, at, kept, (*holders.get(digest, ()), *fixed.get(digest, ())), attached)
 
     decisions = [
-        decision(each.release.tag, each.digest, each.at, policy.why_kept(each, images, today), each.note_tags)
+        decision(
+            each.release.tag,
+            each.digest,
+            each.at,
+            policy.why_kept(each, times[each.line], today),
+            each.note_tags,
+        )
         for each in images
     ]
     noted = {tag.image for tag in note_tags(tags)}

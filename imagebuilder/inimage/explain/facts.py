@@ -79,7 +79,7 @@ def _host(hit: Hit) -> bytes:
 def _several_hosts(facts: Facts) -> Support:
     by_host = {_host(hit): hit for hit in reversed(facts["nccl-bootstrap"].hits)}
     # When ranks write at once, the end of one line runs into the host name of the next.
-    hosts = [host for host in by_host if host and not any(host[1:].endswith(h) for h in by_host if h)]
+    hosts = [host for host in by_host if host and not any(host[n:] in by_host for n in range(1, len(host)))]
     return Support(facts.in_order(by_host[host] for host in hosts)[:2]) if len(hosts) > 1 else Support()
 
 
