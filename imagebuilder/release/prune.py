@@ -52,7 +52,7 @@ class Decision:
 
 def plan(repository: Repository, policy: Policy, tags: Sequence[str] | None = None) -> list[Decision]:
     """Oldest first. Only reads, and raises if anything cannot be read."""
-    tags = repository.tags() if tags is None else tags
+    tags = _tags(repository) if tags is None else tags
     today, listed = now(), set(tags)
     images = read_images(repository, tags)
     holders = _holders(repository, tags, images)
@@ -103,10 +103,10 @@ def prune(repository: Repository, policy: Policy, removed: Callable[[Decision], 
     refusals = []
     while True:
         # A promotion or a tag may have arrived since the plan was made.
-        tags = repository.tags()
+        tags = _tags(repository)
         if known is None or not known.issuperset(tags):
             known, decisions = set(tags), plan(repository, policy, tags)
-            if not known.issuperset(repository.tags()):
+            if not known.issuperset(_tags(repository)):
                 continue
         going = next((each for each in decisions if not each.kept and each.digest not in done), None)
         if going is None:
@@ -123,6 +123,11 @@ def prune(repository: Repository, policy: Policy, removed: Callable[[Decision], 
     if refusals:
         raise Undeletable("\n".join(dict.fromkeys(each.message for each in refusals)), refusals[0].fix)
     return sorted(({each.digest: each for each in decisions} | done).values(), key=lambda each: each.at)
+
+
+def _tags(repository: Repository) -> list[str]:
+    """Less those of compiled modules, which hold no image, and come and go while shards run."""
+    return [tag for tag in repository.tags() if not tag.startswith(f"{CACHE_TAG_PREFIX}modules-")]
 
 
 def _holders(
