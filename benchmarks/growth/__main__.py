@@ -20,7 +20,7 @@ import click
 
 from benchmarks.growth.inputs import INPUTS
 
-ROUNDS = 1
+ROUNDS = 3
 STEP = 4  # from the middling input to the large one
 LEEWAY, NOISE_SECONDS = 1.3, 0.2
 ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER
