@@ -43,6 +43,15 @@ def build_image(
         _run(engine, build, [*engine.image_output(build, name, compression), *exports], on_step)
 
 
+def link_first(engine: Engine, build: Build, stage: str, on_step: Callable[[Step], None]) -> None:
+    """Makes that stage's linked layers, and frees the stages that they were copied from.
+
+    BuildKit holds on to those until a build ends, by when the image is a third copy of their files.
+    """
+    _run(engine, build, [f"--target={stage}", "--output=type=cacheonly"], on_step)
+    engine.prune_linked_stages()
+
+
 @contextmanager
 def exporting_ahead(engine: Engine, build: Build, stage: str, compression: str) -> Iterator[None]:
     """Compresses and unpacks a stage in the background. Whatever fails there fails again in the build."""

@@ -62,6 +62,11 @@ class Engine(ABC):
     def why_unreachable(self, reference: str) -> str:
         """Empty if the registry has the image. A pull would wait for minutes on one that does not answer."""
 
+    @property
+    def hashes_root_for_secrets(self) -> bool:
+        """Whether a step with a secret first reads every file below it, for a cache key."""
+        return False
+
     @contextmanager
     def one_build(self) -> Iterator[tuple[list[str], dict[str, str]]]:
         """Yields more flags and variables for a build, by which whatever it leaves is found and removed."""
@@ -71,6 +76,9 @@ class Engine(ABC):
     def hiding_mirror(self, base: str) -> Iterator[str]:
         """Yields the name to build on, such that the base's registry stays out of the image's history."""
         yield base
+
+    def prune_linked_stages(self) -> None:  # noqa: B027
+        """For an engine that finds a linked layer again without the stage that made its files."""
 
     def image_size(self, image: Image) -> int:
         """Compressed in the containerd store, and unpacked in any other."""

@@ -13,8 +13,10 @@ from imagebuilder.engine.client import REGISTRY_SECONDS, Engine
 from imagebuilder.engine.values import Build, Facts
 from imagebuilder.errors import BadInput, NotReady
 from imagebuilder.spec.platforms import IMAGE_PLATFORM
+lazy from imagebuilder.inimage.packages import numbers
 
 OLDEST_DOCKER = 23  # the first whose own Dockerfile parser knows COPY --link and named contexts
+FIRST_WITH_QUICK_SECRETS = (27, 2)  # it has BuildKit 0.15.2
 BOOT_SECONDS = 180  # a Kubernetes builder may have to start its pods
 RECORDS_AT_ONCE = 2000  # one argument holds their ids
 SYSTEM_CONTAINERD = Path("/run/containerd/containerd.sock")
@@ -29,10 +31,12 @@ OWN_STEP = re.compile(
     r"|/run/(compile/build_wheel|finish/protect-packages|link-cuda|restore-modules|check-requirements)"
     r"|/run/collect-objects|^\[collected .* --from=collect "
     r"|^local source for (reusable|objects)$|/run/files/copy\.sh|/run/(uv-layer|give-to-user)"
-    r"|^\[about \d/\d\] (COPY|ADD) about/|^\[(modules|built-\S+) .* --from=compile-"
+    r"|^\[about \d/\d\] (COPY|ADD) (about/|--from=built )|^\[(modules|built-\S+) .* --from=compile-"
     r"|^\[tools \d/\d\] COPY (build/site/|--from=toolbox )|^\[foundation +\d+/\d+\] WORKDIR /workspace$"
-    r"|^\[(installer|compiler|built|foundation|image) .* COPY --link (--from=\S+ /out|rootfs/) /$"
+    r"|^\[(installer|compiler|built|downloads|foundation|(large-)?packages|image) "
+    r".* COPY (--link (--from=\S+ /out|rootfs/)|--from=built-\S+ /out) /$"
 )
+LINKED = re.compile(r"-c with-site (wheel|conda)-layer /pins")
 PARENTS = (" Parents", "Parents")  # Docker's answer has that space, against its documentation
 
 
@@ -94,6 +98,10 @@ class Docker(Engine):
                 "Leave out --builder; DOCKER_CONTEXT or DOCKER_HOST chooses another engine.",
             )
 
+    @property
+    def hashes_root_for_secrets(self) -> bool:
+        return numbers(self.facts.version) < FIRST_WITH_QUICK_SECRETS
+
     def has_default_bridge(self) -> bool:
         return self.call("network", "inspect", "bridge").returncode == 0
 
@@ -123,8 +131,15 @@ class Docker(Engine):
             return api.df()["BuildCache"] or []
 
     def prune_own_build_cache(self) -> None:
+        self._prune(own_records(self._cache_records()))
+
+    def prune_linked_stages(self) -> None:
+        self._prune({each["ID"] for each in self._cache_records() if LINKED.search(each["Description"])})
+
+    def _prune(self, ids: set[str]) -> None:
+        """BuildKit passes over those that a build is using."""
         builder = f"--builder={self.own_builder}"
-        for records in batched(sorted(own_records(self._cache_records())), RECORDS_AT_ONCE, strict=False):
+        for records in batched(sorted(ids), RECORDS_AT_ONCE, strict=False):
             chosen = "|".join(records)
             self.output("buildx", "prune", builder, "--force", "--all", f"--filter=id=^({chosen})$")
 

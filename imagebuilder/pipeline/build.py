@@ -1,10 +1,10 @@
 """Takes one cell from its lock to a tested image."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.engine.machine import WORKING_BYTES, require_disk
+from imagebuilder.engine.machine import GB, WORKING_BYTES, require_disk
 from imagebuilder.engine.values import Image
 from imagebuilder.errors import Refused
 from imagebuilder.inimage.checks.result import CheckResult
@@ -40,15 +40,20 @@ def build_cell(cell: CheckedCell, settings: Settings, options: Options, progress
 
 
 def make_image(prepared: PreparedCell) -> Image:
-    name = prepared.rendered.image
-    if not (image := _current_image(prepared)):
+    engine, name = prepared.engine, prepared.rendered.image
+    earlier = engine.image(name)
+    if earlier and _is_current(prepared, earlier):
+        if not prepared.options.cache_to:
+            prepared.progress.say(f"{name} is up to date")
+            return earlier
+    elif earlier and earlier.labels.get(LABEL_PREFIX + "base_digest") == prepared.base.digest:
+        require_disk(engine, WORKING_BYTES)  # most layers stay, and a closer look would slow every edit
+    else:
         _require_room(prepared)
-    elif not prepared.options.cache_to:
-        prepared.progress.say(f"{name} is up to date")
-        return image
+        prepared = replace(prepared, downloads_first=_can_prune(prepared))
     with caches_in_use():
         assemble(prepared)
-    if not (image := _current_image(prepared)):
+    if not ((image := engine.image(name)) and _is_current(prepared, image)):
         raise Refused(f"Another build replaced {name} meanwhile.", "Build again; finished steps are kept.")
     return image
 
@@ -64,10 +69,13 @@ def disk_needed(downloads: Iterable[Pin], settings: Settings) -> int:
     return WORKING_BYTES + per_byte * sum(pin.size for pin in downloads)
 
 
-def _current_image(prepared: PreparedCell) -> Image | None:
-    image = prepared.engine.image(prepared.rendered.image)
-    is_current = image and image.labels.get(LABEL_PREFIX + "inputs") == prepared.rendered.manifest.inputs
-    return image if is_current else None
+def _can_prune(prepared: PreparedCell) -> bool:
+    is_large = sum(pin.size for pin in prepared.downloads) > GB
+    return is_large and prepared.engine.facts.has_containerd_store and not prepared.site.settings.builder
+
+
+def _is_current(prepared: PreparedCell, image: Image) -> bool:
+    return image.labels.get(LABEL_PREFIX + "inputs") == prepared.rendered.manifest.inputs
 
 
 def _require_room(prepared: PreparedCell) -> None:

@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from imagebuilder.engine.buildlog import SHOWN_LINES, SHOWN_WIDTH, Step
+from imagebuilder.render.os_packages import OS_STAGES
 from imagebuilder.render.own_steps import FILES_LAYER, STEP_LAYER
 from imagebuilder.render.plan import BuildPlan, Run
 from imagebuilder.spec.cell import Stack
@@ -42,7 +43,7 @@ def what_failed(stack: Stack, plan: BuildPlan, step: Step) -> str:
         asked = (text for text in (*stack.extensions, *stack.pip) if pip_name_of(text) == name)
         origin = next((f"{each.origin}: " for each in stack.direct if each.name == name), "")
         return f"{origin or _origin(stack, *asked)}Compiling {name} {failed}."
-    if step.stage == "os":
+    if step.stage in OS_STAGES:
         blamed = (text for text in stack.apt if _is_blamed(name_of(text), step))
         return "\n".join(f"{_origin(stack, text)}Installing {text} with apt {failed}." for text in blamed)
     return ""

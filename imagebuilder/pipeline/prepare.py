@@ -14,6 +14,7 @@ from imagebuilder.pipeline.locking import ensure_lock
 from imagebuilder.render.base import Base
 from imagebuilder.render.direct import notes_on_folders
 from imagebuilder.render.dockerfile import Rendered, render
+from imagebuilder.render.quick_steps import without_secret_mounts
 from imagebuilder.render.stack_files import notes_on_files
 from imagebuilder.render.variables import require_known_variables
 from imagebuilder.site.mirrors import Site
@@ -49,6 +50,7 @@ class PreparedCell:
     rendered: Rendered
     options: Options
     progress: Progress
+    downloads_first: bool = False  # in a run of their own, which lowers the most disk that is in use
 
     @property
     def downloads(self) -> set[Pin]:
@@ -67,6 +69,10 @@ def prepare_cell(cell: CheckedCell, settings: Settings, options: Options, progre
         progress.say(note)
     lock = ensure_lock(cell, site, progress.say, locked=options.locked).lock
     rendered = render(cell, lock, base, options.week)
+    # Such steps are keyed by this site's settings, which a shared cache or builder has no use for.
+    is_private = not (settings.builder or options.cache_from or options.cache_to)
+    if is_private and engine.hashes_root_for_secrets:
+        rendered = without_secret_mounts(rendered, site, lock)
     for doubt in cell.unknown:
         progress.say(f"Unknown: {doubt}")
     for op, reason in rendered.manifest.omitted_ops.items():

@@ -30,8 +30,9 @@ def add_packages(parts: Parts, cell: CheckedCell, lock: Lock, base: Base, ops: O
     built = SourceBuilds(parts, cell, lock, base, [*toolkit, *python, *cutlass], heavy).add(ops)
     parts.foundation += [link(layer.stage) for layer in layers if layer.in_foundation]
     parts.foundation += [*conda, *toolkit, *python, link("os")]
-    wheels = [link(layer.stage) for layer in layers if not layer.in_foundation]
-    # The user's own code changes most often, so it lies on top.
     local = {pin.name for pin in packages.direct if pin.build == FOLDER}
-    parts.upper += [layer for name, layer in built.items() if name not in local]
-    parts.upper += [*wheels, *(built[name] for name in sorted(local))]
+    parts.local += [built[name] for name in sorted(local)]
+    parts.large += [layer for name, layer in built.items() if name not in local]
+    for layer in layers:
+        if not layer.in_foundation:
+            (parts.small if layer.is_shared else parts.large).append(link(layer.stage))

@@ -1,5 +1,6 @@
 """From a cell and its lock to a Dockerfile and its context."""
 
+import json
 import textwrap
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -37,6 +38,7 @@ def render(cell: CheckedCell, lock: Lock, base: Base, week: str = "") -> Rendere
     plan = plan_stages(cell, lock, base, ops, week)
     manifest, name = manifest_for(cell, lock, base, ops), image_name(cell, lock, base)
     files = {**_fixed_files(), **plan.files, "about/named-packages.json": named_packages(cell, lock)}
+    files["about/locked.json"] = json.dumps({"wheels": manifest.wheels, "overridden": manifest.overridden})
     user = [Setting("USER", (cell.stack.user,))] if cell.stack.user else []
     # A base that imagebuilder built has labels of its own, which a Dockerfile can only empty.
     stale = {key: "" for key in base.labels if key.startswith(LABEL_PREFIX)}

@@ -21,7 +21,9 @@ class Parts:
     stages: list[Stage] = field(default_factory=list)
     files: dict[str, Content] = field(default_factory=dict)
     foundation: list[Instruction] = field(default_factory=list)  # rarely changed, so below the set-up step
-    upper: list[Copy] = field(default_factory=list)
+    large: list[Copy] = field(default_factory=list)  # above that step, like the next two
+    small: list[Copy] = field(default_factory=list)
+    local: list[Copy] = field(default_factory=list)  # the user's own code, which changes most often
     protected: list[str] = field(default_factory=list)  # for build/finish/protect-packages
 
     def pins(self, name: str, pins: Iterable[Pin], *, conda: bool = False) -> Mount:

@@ -33,6 +33,7 @@ class WheelLayer:
     pins: tuple[Pin, ...]
     heavy: bool
     in_foundation: bool
+    is_shared: bool  # by small wheels
 
 
 def heavy_group(pin: Pin) -> str | None:
@@ -59,7 +60,14 @@ def plan_wheel_layers(pins: Iterable[Pin]) -> list[WheelLayer]:
         else:
             groups[3, 0, f"wheels-small-{zlib.crc32(pin.name.encode()) % SHARED_LAYERS + 1}"].append(pin)
     return [
-        WheelLayer(stage, _about(members), tuple(sorted(members)), heavy=tier == 0, in_foundation=tier <= 1)
+        WheelLayer(
+            stage,
+            _about(members),
+            tuple(sorted(members)),
+            heavy=tier == 0,
+            in_foundation=tier <= 1,
+            is_shared=tier == 3,
+        )
         for (tier, _, stage), members in sorted(groups.items())
     ]
 

@@ -29,6 +29,7 @@ class Run(Instruction):
     lines: tuple[str, ...]  # of one shell command
     mounts: tuple[Mount, ...] = ()
     secrets: tuple[str, ...] = ()  # a step with none gets no network
+    secrets_folder: str = ""  # of the context, mounted in their place
     keyword = "RUN"
 
 

@@ -21,6 +21,7 @@ _TITLES = {
     "toolkit": "CUDA toolkit",
     "python": "Python",
     "os": "apt packages",
+    "apt": "The stack's apt packages",
     "configuration": "Configuration",
     "setup": "Setup",
     "workspace": "Workspace folder",

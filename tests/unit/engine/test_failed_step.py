@@ -68,10 +68,11 @@ def test_moving_a_step_in_its_file_changes_no_input():
     assert rendered(cell).manifest.inputs == rendered(moved).manifest.inputs
 
 
-def test_only_the_apt_package_that_apt_complains_of_is_blamed():
+@pytest.mark.parametrize("stage", ["os", "apt"])
+def test_only_the_apt_package_that_apt_complains_of_is_blamed(stage):
     cell = default_cell("cuda-conda", apt=("lib", "lib-a=2"), origins={"lib-a=2": "a.yaml:3"})
     plan, output = rendered(cell).plan, ["Setting up lib (1)", "E: Version '2' for 'lib-a' was not found"]
-    step = failing(BuildKitLog(), plan, "os", "install-apt", output, 100)
+    step = failing(BuildKitLog(), plan, stage, "install-apt", output, 100)
     assert (
         what_failed(cell.stack, plan, step) == "a.yaml:3: Installing lib-a=2 with apt failed with status 100."
     )

@@ -73,15 +73,16 @@ def test_only_the_toolbox_links_a_package_stage_to_the_base_and_only_by_its_file
 
 def test_an_instruction_changes_just_the_stages_above_it():
     above_the_os = {"compiler", "built-deepspeed", "foundation"}
-    assert changed(plan_of(apt=("ed",))) == changed(plan_of(week="2027-W01")) == above_the_os
+    assert changed(plan_of(apt=("ed=1",))) == changed(plan_of(week="2027-W01")) == above_the_os
+    assert changed(plan_of(apt=("ed", "git"))) == set()
     assert changed(plan_of(env={"A": "FROM os AS foundation"}, run=("true",))) == set()
 
 
 def test_an_image_takes_the_place_of_a_finished_stage_and_the_rest_stays():
     before = dockerfile(plan_of()).split("\n\n")
     after = dockerfile(plan_of().with_stages(Stage("foundation", "1234", "Finished"))).split("\n\n")
-    assert after[-2] == "# Finished\nFROM 1234 AS foundation"
-    assert after[1:-2] + after[-1:] == before[1:-2] + before[-1:]
+    differing = [new for old, new in zip(before[1:], after[1:], strict=True) if new != old]
+    assert differing == ["# Finished\nFROM 1234 AS foundation"]
 
 
 def test_a_kept_stage_serves_only_the_base_that_it_was_built_on(tmp_path, monkeypatch):

@@ -13,8 +13,11 @@
 #   python          Python and the stack's conda packages
 #   installer       The installers, with the image's Python
 #   wheels-small-1  pip 26.3.1
+#   downloads       The layers that need no compiler, to be made first
 #   about           What the image says about itself, and the programs that check it
 #   foundation      What rarely changes; it is exported while compilers run
+#   apt             The stack's OS packages
+#   packages        With the other wheels
 #   image           The image
 ARG BASE_IMAGE=registry.example.com/team/cuda:13.0
 
@@ -32,7 +35,6 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       ca-certificates \
       curl \
       git \
-      htop \
       ibverbs-providers \
       ibverbs-utils \
       iproute2 \
@@ -124,6 +126,13 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/wheels-small-1.txt,target=/pins \
     with-site wheel-layer /pins
 
+# The layers that need no compiler, to be made first
+FROM scratch AS downloads
+COPY --link --from=conda /out /
+COPY --link --from=python /out /
+COPY --link --from=os /out /
+COPY --link --from=wheels-small-1 /out /
+
 # What the image says about itself, and the programs that check it
 FROM scratch AS about
 ADD about/lib.tar.gz /out/opt/imagebuilder/lib/
@@ -152,9 +161,21 @@ RUN --network=none \
     /run/finish/finish-image
 WORKDIR /workspace
 
-# The image
-FROM foundation AS image
+# The stack's OS packages
+FROM foundation AS apt
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
+    --mount=type=bind,source=build/site,target=/run/site \
+    --mount=type=bind,source=build/finish/after-apt,target=/run/after-apt \
+    /run/site/with-site /run/site/install-apt \
+      htop \
+    && /run/after-apt
+
+# With the other wheels
+FROM apt AS packages
 COPY --link --from=wheels-small-1 /out /
+
+# The image
+FROM packages AS image
 ENV HF_HOME="/data/hf" \
     PROMPT="a \"quoted\" \$WORD" \
     PATH="/opt/team:${PATH:-}"
@@ -203,7 +224,7 @@ LABEL org.opencontainers.image.title="cuda-conda" \
       imagebuilder.cpu_baseline="x86-64-v3" \
       imagebuilder.gpus="8.0,9.0,10.0" \
       imagebuilder.format="1" \
-      imagebuilder.layers="conda,python,os,uv,configuration,setup,workspace,wheels-small-1,workdir,user,files,step-1,step-2,ownership,about" \
+      imagebuilder.layers="conda,python,os,uv,configuration,setup,workspace,apt,wheels-small-1,workdir,user,files,step-1,step-2,ownership,about" \
       com.example.team="vision"
 USER trainer
 ENTRYPOINT ["/usr/local/bin/ml-entrypoint"]

@@ -11,6 +11,7 @@
 #   uv          uv
 #   conda       conda itself
 #   fork        Habana's DeepSpeed fork, which has no prebuilt ops
+#   downloads   The layers that need no compiler, to be made first
 #   about       What the image says about itself, and the programs that check it
 #   foundation  What rarely changes; it is exported while compilers run
 #   image       The image
@@ -104,6 +105,11 @@ FROM os AS fork
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,from=tools,source=/opt/build,target=/opt/build \
     /opt/build/with-site /opt/build/fetch-fork HabanaAI/DeepSpeed 1.22.0
+
+# The layers that need no compiler, to be made first
+FROM scratch AS downloads
+COPY --link --from=conda /out /
+COPY --link --from=os /out /
 
 # What the image says about itself, and the programs that check it
 FROM scratch AS about

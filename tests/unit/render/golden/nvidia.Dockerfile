@@ -40,8 +40,11 @@
 #   built                All that was compiled
 #   modules              The compiled modules, for `--target modules --output DIR`
 #   wheels               The compiled wheels, for `--target wheels --output DIR`
+#   downloads            The layers that need no compiler, to be made first
 #   about                What the image says about itself, and the programs that check it
 #   foundation           What rarely changes; it is exported while compilers run
+#   large-packages       With what was compiled, and the large wheels
+#   packages             With the other wheels
 #   image                The image
 ARG BASE_IMAGE=nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04
 
@@ -353,15 +356,42 @@ COPY --from=compile-deepspeed /modules /
 FROM scratch AS wheels
 COPY --from=compile-deepspeed /wheel /
 
+# The layers that need no compiler, to be made first
+FROM scratch AS downloads
+COPY --link --from=wheels-cublas /out /
+COPY --link --from=wheels-cudnn /out /
+COPY --link --from=wheels-nccl /out /
+COPY --link --from=wheels-nvidia /out /
+COPY --link --from=wheels-triton /out /
+COPY --link --from=wheels-torch /out /
+COPY --link --from=conda /out /
+COPY --link --from=python /out /
+COPY --link --from=os /out /
+COPY --link --from=wheel-cuda-bindings /out /
+COPY --link --from=wheel-numpy /out /
+COPY --link --from=wheel-pandas /out /
+COPY --link --from=wheel-pillow /out /
+COPY --link --from=wheel-pyarrow /out /
+COPY --link --from=wheel-sympy /out /
+COPY --link --from=wheel-torchvision /out /
+COPY --link --from=wheel-transformers /out /
+COPY --link --from=wheels-small-1 /out /
+COPY --link --from=wheels-small-2 /out /
+COPY --link --from=wheels-small-3 /out /
+COPY --link --from=wheels-small-4 /out /
+
 # What the image says about itself, and the programs that check it
 FROM installer AS about
-ADD about/lib.tar.gz /out/opt/imagebuilder/lib/
-COPY about/image.json about/named-packages.json /out/opt/imagebuilder/
+# Podman's cache does not look at what is mounted.
+COPY --from=built /opt/env/lib/python3.*/site-packages/*.dist-info/METADATA /tmp/
 # A build can add requirements that the source archive's metadata did not declare.
 RUN --network=none \
     --mount=type=bind,from=built,target=/built \
+    --mount=type=bind,source=about/locked.json,target=/run/locked.json \
     --mount=type=bind,source=build/check-requirements,target=/run/check-requirements \
-    /run/check-requirements /out/opt/imagebuilder/image.json /built
+    /run/check-requirements /run/locked.json /built
+ADD about/lib.tar.gz /out/opt/imagebuilder/lib/
+COPY about/image.json about/named-packages.json /out/opt/imagebuilder/
 
 # What rarely changes; it is exported while compilers run
 FROM base AS foundation
@@ -392,8 +422,8 @@ RUN --network=none \
     /run/finish/finish-image
 WORKDIR /workspace
 
-# The image
-FROM foundation AS image
+# With what was compiled, and the large wheels
+FROM foundation AS large-packages
 COPY --link --from=built-deepspeed /out /
 COPY --link --from=wheel-cuda-bindings /out /
 COPY --link --from=wheel-numpy /out /
@@ -403,10 +433,16 @@ COPY --link --from=wheel-pyarrow /out /
 COPY --link --from=wheel-sympy /out /
 COPY --link --from=wheel-torchvision /out /
 COPY --link --from=wheel-transformers /out /
+
+# With the other wheels
+FROM large-packages AS packages
 COPY --link --from=wheels-small-1 /out /
 COPY --link --from=wheels-small-2 /out /
 COPY --link --from=wheels-small-3 /out /
 COPY --link --from=wheels-small-4 /out /
+
+# The image
+FROM packages AS image
 COPY --link --from=about /out /
 LABEL org.opencontainers.image.title="llm-train" \
       org.opencontainers.image.description="PyTorch, Hugging Face and DeepSpeed with its training ops prebuilt" \
