@@ -7,10 +7,10 @@ import os
 import shutil
 import tarfile
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from imagebuilder.lock.source_cache import FIXED_TIME
 from imagebuilder.spec.folder import Entry
@@ -59,12 +59,12 @@ class Context:
                 os.makedirs(path, exist_ok=True)  # noqa: PTH103
                 os.chmod(path, content.mode if isinstance(content, Entry) else 0o755)  # noqa: PTH101
                 continue
-            with suppress(FileNotFoundError):
+            if os.access(path, os.F_OK, follow_symlinks=False):
                 os.unlink(path)  # noqa: PTH108
             if isinstance(content, Entry):
-                _copy(content, Path(path))
+                _copy(content, path)
             elif isinstance(content, Fetched):
-                _copy(Entry("file", str(content.path), 0o644), Path(path))
+                _copy(Entry("file", str(content.path), 0o644), path)
             elif content is not None:
                 _create(path, content.encode() if isinstance(content, str) else content)
 
@@ -74,10 +74,15 @@ def _with_parents(folder: str) -> tuple[str, ...]:
     return (folder, *map(str, PurePosixPath(folder).parents[:-1])) if folder else ()
 
 
+def _new_file(path: str, mode: int) -> BinaryIO:
+    """Without pathlib, which would double the time that many files take."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    os.fchmod(descriptor, mode)
+    return io.BufferedWriter(io.FileIO(descriptor, "w"))
+
+
 def _create(path: str, data: bytes) -> None:
-    """Without pathlib, which would double the time that a large matrix takes."""
-    with open(path, "xb") as file:  # noqa: PTH123
-        os.fchmod(file.fileno(), _mode_for(data))
+    with _new_file(path, _mode_for(data)) as file:
         file.write(data)
 
 
@@ -85,13 +90,12 @@ def _mode_for(data: bytes) -> int:
     return 0o755 if data.startswith(b"#!") else 0o644
 
 
-def _copy(entry: Entry, path: Path) -> None:
+def _copy(entry: Entry, path: str) -> None:
     if entry.kind == "link":
-        path.symlink_to(entry.source)
+        Path(path).symlink_to(entry.source)
     else:
-        path.touch(entry.mode, exist_ok=False)
-        shutil.copyfile(entry.source, path)
-        path.chmod(entry.mode)
+        with io.FileIO(entry.source) as source, _new_file(path, entry.mode) as file:
+            shutil.copyfileobj(source, file)
 
 
 def as_tar(files: Mapping[str, str]) -> bytes:
@@ -133,5 +137,5 @@ def _fingerprint(content: Content) -> str:
         return f"link to {content.source}"
     if content.kind == "folder":
         return f"folder {content.mode:o}"
-    with Path(content.source).open("rb") as file:
+    with io.FileIO(content.source) as file:
         return f"{hashlib.file_digest(file, 'sha256').hexdigest()} {content.mode:o}"

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import cache
 
 from imagebuilder.compat.checked import CheckedCell, OpPlan
 from imagebuilder.inimage.manifest import LABEL_PREFIX, Manifest
@@ -82,7 +83,7 @@ def labels_for(
 
 def environment_for(cell: CheckedCell, base: Base) -> dict[str, str]:
     environment = {"LANG": "C.UTF-8", "BASH_ENV": "/etc/profile.d/imagebuilder.sh"}
-    environment |= json.loads((BUILT_IN / "dockerfiles/environment.json").read_bytes())
+    environment |= _fixed_environment()
     environment |= cell.versions.accelerator.environment
     if cell.versions.gpus:
         environment["TORCH_CUDA_ARCH_LIST"] = architectures(cell)
@@ -92,6 +93,11 @@ def environment_for(cell: CheckedCell, base: Base) -> dict[str, str]:
     if cell.derived.skip_deepspeed_cuda_check:
         environment["DS_SKIP_CUDA_CHECK"] = "1"
     return environment
+
+
+@cache
+def _fixed_environment() -> frozendict[str, str]:
+    return frozendict(json.loads((BUILT_IN / "dockerfiles/environment.json").read_bytes()))
 
 
 def image_name(cell: CheckedCell, lock: Lock, base: Base) -> str:

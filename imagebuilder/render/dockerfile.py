@@ -42,21 +42,27 @@ def render(cell: CheckedCell, lock: Lock, base: Base, week: str = "") -> Rendere
     user = [Setting("USER", (cell.stack.user,))] if cell.stack.user else []
     # A base that imagebuilder built has labels of its own, which a Dockerfile can only empty.
     stale = {key: "" for key in base.labels if key.startswith(LABEL_PREFIX)}
+    earlier = _before_the_image(plan)
 
     def described(manifest: Manifest) -> Rendered:
         labels = stale | labels_for(cell, manifest, name, plan.layers(plan.image.name), week)
         instructions = (*plan.image.instructions, Setting("LABEL", assignments(labels)), *user, *START)
         whole = plan.with_stages(replace(plan.image, instructions=instructions))
         whole = replace(whole, files={**files, "about/image.json": manifest.to_json()})
-        return Rendered(whole, Context({**whole.files, "Dockerfile": dockerfile(whole)}), manifest, name)
+        context = Context({**whole.files, "Dockerfile": earlier + _stage_text(whole.image)})
+        return Rendered(whole, context, manifest, name)
 
     # The labels and the description hold the hash of a context that lacks only that hash.
     return described(replace(manifest, inputs=described(manifest).context.digest()))
 
 
 def dockerfile(plan: BuildPlan) -> str:
+    return _before_the_image(plan) + _stage_text(plan.image)
+
+
+def _before_the_image(plan: BuildPlan) -> str:
     head = _template("Dockerfile.j2").render(plan=plan, width=max(map(len, plan.stages)))
-    return "\n".join([head, *map(_stage_text, plan.stages.values())])
+    return "\n".join([head, *map(_stage_text, list(plan.stages.values())[:-1]), ""])
 
 
 @lru_cache(1024)
