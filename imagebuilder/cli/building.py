@@ -1,7 +1,9 @@
 """The commands that make images."""
 
 import os
+import re
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,14 @@ from imagebuilder.cli.selection import selection_options
 from imagebuilder.errors import BadInput, Failure
 lazy from imagebuilder.cli.progress import BuildProgress
 lazy from imagebuilder.inimage.checks.result import CheckResult, as_document, count
-lazy from imagebuilder.pipeline.actions import job_summary
-lazy from imagebuilder.pipeline.batch import build_cells, require_buildable
+lazy from imagebuilder.pipeline.actions import MOST_JOBS, job_summary
+lazy from imagebuilder.pipeline.batch import build_cells, compile_cell, require_buildable
 lazy from imagebuilder.pipeline.build import Built
 lazy from imagebuilder.pipeline.cells import Selection, require_possible, select_cells
 lazy from imagebuilder.pipeline.prepare import Options
 lazy from imagebuilder.pipeline.publish import open_publisher
 lazy from imagebuilder.site.settings import load_settings
+lazy from imagebuilder.spec.wording import quoted
 lazy from imagebuilder.verify.junit import junit_xml, prepare_junit_file
 
 
@@ -101,6 +104,51 @@ def _print_result(built: Built) -> None:
     click.echo(f"\nImage: {built.name}{note}")
     click.echo(f"Size:  {built.size / 1e9:.1f} GB {'compressed' if built.compressed else 'unpacked'}")
     click.echo(f"Run:   imagebuilder run {built.name}")
+
+
+def _shard(ctx: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]) <= MOST_JOBS:
+        raise BadInput(
+            f"--shard {quoted(text)} names no shard.",
+            f"Write K/N, with K from 1 to N and N up to {MOST_JOBS}: 2/8 is the second of eight.",
+        )
+    return int(parts[1]), int(parts[2])
+
+
+@click.command
+@selection_options
+@site_options
+@click.option(
+    "--shard", default="1/1", metavar="K/N", callback=_shard, help="Only the Kth of N equal shares."
+)
+@click.option("--locked", is_flag=True, help="Fail if the lock is missing or stale.")
+@click.option("--pull", is_flag=True, help="Pull the base even if the engine has it.")
+@cache_options
+@json_option
+def compile_command(
+    selection: Selection, site_flags: dict[str, Any], shard: tuple[int, int], as_json: bool, **for_build: Any
+) -> None:
+    """Compile a cell's ops and extensions into a cache, from which `build --cache-from` only links them.
+
+    Each object is stored as it finishes. Run the shards on as many machines, all with the same lock.
+
+    Example: imagebuilder compile --stack deepspeed-full --shard 2/4 --cache-to ghcr.io/acme/ml
+    """
+    if not for_build["cache_to"]:
+        raise click.UsageError("Give --cache-to: the repository or ./folder that is to hold the objects.")
+    settings = load_settings(site_flags)
+    cells = select_cells(selection, every=False, base=settings.base, real_os=settings.real_os)
+    total = {"compiled": 0, "reused": 0}
+    with BuildProgress() as progress:
+        progress_of = progress.for_cells(cells)
+        for cell in cells:
+            counts = compile_cell(cell, settings, Options(**for_build), progress_of(cell), shard)
+            total = {name: total[name] + each for name, each in asdict(counts).items()}
+    if as_json:
+        print_json(total)
+    else:
+        click.echo(f"Objects: {total['compiled']} compiled, {total['reused']} reused")
 
 
 @click.command

@@ -21,6 +21,7 @@ COMMANDS = {
     "pick": ("matrix", "Print the newest cell for given GPUs and driver."),
     "lock": ("build_inputs", "Pin every wheel and conda package."),
     "render": ("build_inputs", "Write a Dockerfile and context for plain `docker build`."),
+    "compile": ("building", "Compile a cell's ops and extensions, or a share of them, into a cache."),
     "build": ("building", "Build an image and smoke-test it."),
     "test": ("test", "Smoke-test an image."),
     "publish": ("building", "Build, test, sign and tag images in a registry."),

@@ -19,7 +19,11 @@ BASE = click.Choice(["nvidia", "slim"])  # spelt out, or `explain` would wait fo
 FLAGS: dict[str, dict[str, Any]] = {
     "engine": {"type": click.Choice(["docker", "podman"]), "help": "Default: the one that is installed."},
     "base": {"type": BASE, "help": "nvidia/cuda devel, or a plain OS plus nvcc."},
-    "builder": {"metavar": "NAME", "help": "Build on this remote or Kubernetes buildx builder."},
+    "builder": {
+        "metavar": "NAME",
+        "multiple": True,
+        "help": "Build on this remote or Kubernetes buildx builder. Repeat it to share out the compiling.",
+    },
     "build_network": {"type": click.Choice(["default", "host"]), "help": "The network of build steps."},
     "compression": {"type": click.Choice(["zstd", "gzip"]), "help": "How new layers are compressed."},
     "ca_bundle": {"metavar": "FILE", "help": "Every CA that package downloads should trust."},
@@ -46,6 +50,7 @@ def site_options(command: Callback, *, shown: bool = False) -> Callback:
     @functools.wraps(command)
     def with_flags(index: tuple[str, ...], source_mirror: tuple[str, ...], **arguments: Any) -> None:
         flags = {name: arguments.pop(name) for name in FLAGS}
+        flags["builder"] = ",".join(flags["builder"]) if flags["builder"] else None
         if flags["ca_bundle"]:
             flags["ca_bundle"] = str(Path(flags["ca_bundle"]).absolute())
         if not all("=" in each.partition("://")[0] or each.endswith("=") for each in index):

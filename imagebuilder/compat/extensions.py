@@ -28,6 +28,8 @@ class Recipe:
     oldest_gpu: float = 0
     oldest_cuda: str = ""
     gigabytes_per_compiler: float = 3
+    shards_per_gpu: int = 0  # the nightly's compile jobs, for each GPU type of a cell
+    seconds: Mapping[str, float] = frozendict()  # pattern of objects' names -> time for one GPU type
 
 
 @cache
@@ -47,6 +49,7 @@ def recipe_for(package: str, stack: Stack | None = None) -> Recipe:
         build_requires=(*recipe.build_requires, *own.build_requires),
         environment={**recipe.environment, **own.environment},
         gigabytes_per_compiler=own.gigabytes_per_compiler or recipe.gigabytes_per_compiler,
+        shards_per_gpu=recipe.shards_per_gpu if own.shards_per_gpu is None else own.shards_per_gpu,
     )
 
 

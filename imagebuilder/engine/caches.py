@@ -1,32 +1,35 @@
-"""Places where builds leave layers and compiled modules for other machines: a folder or a repository."""
+"""Places where builds leave layers and compiled code for other machines: a folder or a repository."""
 
 import hashlib
 import json
-import os
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from imagebuilder.engine.stored import TRANSFERS, Stored, for_each_sound, is_of, write_file
 from imagebuilder.errors import BadInput
-from imagebuilder.outputs import write_atomically
+from imagebuilder.outputs import writing_to
 from imagebuilder.registry.content import OCI_MANIFEST, Descriptor, RawManifest
 from imagebuilder.site.settings import Settings
+lazy from imagebuilder.registry.refusals import NotFound
 lazy from imagebuilder.registry.repository import Repository
 
 CACHE_TAG_PREFIX = "cache-"
-MODULE_NAME = re.compile(r"\w[\w.-]*-[0-9a-f]{32}\.so")
 MODULES_TYPE = "application/vnd.imagebuilder.modules.v1+json"
 TITLE = "org.opencontainers.image.title"
 MOST_SOURCES = 8
-TRANSFERS = 8
 
 
 @dataclass(frozen=True)
 class CacheKey:
     group: str  # cells in one group can have layers and modules in common
     image: str
+    packages: tuple[str, ...] = ()  # how the hashes of this image's modules start
+    writer: str = ""  # one of several that store at the same time
 
     @property
     def modules(self) -> str:
@@ -53,6 +56,10 @@ def open_cache(place: str, settings: Settings, *, push: bool = False) -> Cache:
             raise BadInput(
                 f"{folder} cannot be a cache folder.", "Name a folder without a quote in its path."
             )
+        if push:
+            with writing_to(folder, "Give --cache-to another place."):
+                folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=folder).close()
         return FolderCache(folder)
     # Docker would take `cache` or `ci/cache` for a repository on Docker Hub, and upload there.
     if not re.match(r"([^/]*[.:][^/]*|localhost)/", place):
@@ -63,25 +70,13 @@ def open_cache(place: str, settings: Settings, *, push: bool = False) -> Cache:
     return RegistryCache(Repository.open(place, settings, push=push))
 
 
+def is_sound(file: Path) -> bool:
+    return Stored.at(file).is_intact()
+
+
 def export_options(cache: Cache, key: CacheKey, compression: str) -> str:
     # ECR takes a cache only as an image manifest.
     return f"{cache.layer_destination(key)},compression={compression},oci-mediatypes=true,image-manifest=true"
-
-
-def is_sound(module: Path) -> bool:
-    """Whether it is there and still ends in its own checksum, as build/compile/store.py wrote it."""
-    sealed = module.read_bytes() if module.exists() else b""
-    return sealed.endswith(hashlib.sha256(sealed[:-64]).hexdigest().encode())
-
-
-def copy_new_modules(source: Path, destination: Path) -> None:
-    """A copy keeps its module's time, so that one which nothing has touched since is not read again."""
-    for module in source.glob("*.so"):
-        copy, written = destination / module.name, module.stat().st_mtime_ns
-        is_untouched = copy.exists() and copy.stat().st_mtime_ns == written
-        if not is_untouched and not is_sound(copy) and is_sound(module):
-            write_atomically(copy, module.read_bytes(), 0o755)
-            os.utime(copy, ns=(written, written))
 
 
 @dataclass(frozen=True)
@@ -98,11 +93,16 @@ class FolderCache:
     def layer_destination(self, key: CacheKey) -> str:
         return f'type=local,"dest={self.folder / "layers"}",tag={key.layers}'
 
-    def fetch_modules(self, key: CacheKey, folder: Path) -> None:
-        copy_new_modules(self.folder / key.modules, folder)
+    def stored(self, key: CacheKey) -> dict[str, Stored]:
+        top = self.folder / key.modules
+        files = {str(file.relative_to(top)): file for file in (*top.glob("*.so"), *top.glob("objects/*/*.o"))}
+        return {path: Stored.at(file) for path, file in files.items() if is_of(path, key.packages)}
 
-    def store_modules(self, key: CacheKey, folder: Path) -> None:
-        copy_new_modules(folder, self.folder / key.modules)
+    def store(self, key: CacheKey, files: Mapping[str, Stored]) -> set[str]:
+        """Returns the paths of those that were sound."""
+        return set(
+            for_each_sound(files, lambda path, data: write_file(self.folder / key.modules / path, data))
+        )
 
 
 @dataclass(frozen=True)
@@ -115,37 +115,49 @@ class RegistryCache:
     def layer_destination(self, key: CacheKey) -> str:
         return self._entry(key.layers)
 
-    def fetch_modules(self, key: CacheKey, folder: Path) -> None:
-        def fetch(name: str, blob: Descriptor) -> None:
-            write_atomically(folder / name, self.repository.get_blob(blob.digest), 0o755)
-
-        missing = {name: blob for name, blob in self._modules(key).items() if not is_sound(folder / name)}
+    def stored(self, key: CacheKey) -> dict[str, Stored]:
+        tags = [tag for tag in self.repository.tags() if tag.startswith(key.modules)]
         with ThreadPoolExecutor(TRANSFERS) as pool:
-            list(pool.map(fetch, missing, missing.values()))
+            return {
+                path: Stored(partial(self._read, blob), partial(self.repository.has_blob, blob.digest))
+                for blobs in pool.map(self._blobs, tags)
+                for path, blob in blobs.items()
+                if is_of(path, key.packages)
+            }
 
-    def store_modules(self, key: CacheKey, folder: Path) -> None:
-        """Of two builds that store at the same moment one may lose; it stores them again the next time."""
-        known = self._modules(key)
-        new = [
-            replace(self.repository.put_blob(module.read_bytes()), annotations={TITLE: module.name})
-            for module in sorted(folder.glob("*.so"))
-            if module.name not in known and is_sound(module)
-        ]
-        if new:
+    def store(self, key: CacheKey, files: Mapping[str, Stored]) -> set[str]:
+        """A registry cannot add to a tag, only replace it. So each writer has one of its own.
+
+        Builds share one, and of two that store at the same moment one may lose until the next time.
+        """
+
+        def upload(path: str, sealed: bytes) -> Descriptor:
+            return replace(self.repository.put_blob(sealed), annotations={TITLE: path})
+
+        if new := for_each_sound(files, upload):
+            tag = f"{key.modules}-{key.writer}".removesuffix("-")
             document = {
                 "schemaVersion": 2,
                 "mediaType": OCI_MANIFEST,
                 "config": self.repository.put_blob(b"{}", MODULES_TYPE).to_json(),
-                "layers": [blob.to_json() for blob in (*known.values(), *new)],
+                "layers": [blob.to_json() for blob in (self._blobs(tag) | new).values()],
             }
-            self.repository.put_manifest(RawManifest.from_json(document), key.modules)
+            self.repository.put_manifest(RawManifest.from_json(document), tag)
+        return set(new)
 
-    def _modules(self, key: CacheKey) -> dict[str, Descriptor]:
-        if not self.repository.head_manifest(key.modules):
+    def _read(self, blob: Descriptor) -> bytes:
+        try:
+            return self.repository.get_blob(blob.digest)
+        except NotFound:
+            return b""
+
+    def _blobs(self, tag: str) -> dict[str, Descriptor]:
+        try:
+            return {
+                blob.annotations.get(TITLE, ""): blob for blob in self.repository.get_manifest(tag).layers
+            }
+        except NotFound:
             return {}
-        blobs = self.repository.get_manifest(key.modules).layers
-        named = {blob.annotations.get(TITLE, ""): blob for blob in blobs}
-        return {name: blob for name, blob in named.items() if MODULE_NAME.fullmatch(name)}
 
     def _entry(self, tag: str) -> str:
         return f"type=registry,ref={self.repository.name}:{tag}"

@@ -34,7 +34,8 @@ def direct_line(direct: Direct) -> str:
 
 def recipe_line(name: str, entry: RecipeEntry) -> str:
     """Empty if it decides nothing in a lock."""
-    deciding = entry.model_dump(exclude={"gigabytes_per_compiler", "config_settings"}, exclude_defaults=True)
+    for_building = {"gigabytes_per_compiler", "shards_per_gpu", "config_settings"}
+    deciding = entry.model_dump(exclude=for_building, exclude_defaults=True)
     return f"{name} {digest(deciding)[:16]}" if deciding else ""
 
 

@@ -1,18 +1,21 @@
-"""Builds several cells at once, as far as the machine's memory and disk allow."""
+"""Builds several cells at once, as far as the machine's memory and disk allow, or only compiles one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from imagebuilder.compat.checked import CheckedCell
-from imagebuilder.engine.building import stop_builds
-from imagebuilder.engine.machine import GB, room_for_layers
-from imagebuilder.errors import Failure, machine_failure
+from imagebuilder.engine.caches import open_cache
+from imagebuilder.engine.machine import GB, require_disk, room_for_layers
+from imagebuilder.errors import Failure
 from imagebuilder.pipeline.build import Built, disk_needed, finish_build, make_image
 from imagebuilder.pipeline.cells import require_possible
+from imagebuilder.pipeline.clean import caches_in_use
+from imagebuilder.pipeline.engine_run import or_failure, side_by_side
 from imagebuilder.pipeline.prepare import Options, PreparedCell, Progress, prepare_cell
 from imagebuilder.pipeline.resolving_entry import require_resolvable
+from imagebuilder.pipeline.reuse import Reuse
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import Settings
+lazy from imagebuilder.pipeline.compiling import Counts, compile_shard
 
 # For downloading and compressing. Compilers take turns, and are sized to the whole machine.
 MEMORY_PER_CELL = 8 * GB
@@ -50,19 +53,28 @@ def build_cells(
 
     ready = []
     for cell in cells:
-        if isinstance(prepared := _or_failure(prepare, cell), Failure):
+        if isinstance(prepared := or_failure(prepare, cell), Failure):
             yield cell, prepared
         else:
             ready.append(prepared)
-    with ThreadPoolExecutor(jobs or _default_jobs(ready, settings)) as pool:
-        try:
-            images = list(pool.map(lambda each: _or_failure(make_image, each), ready))
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            stop_builds()
-            raise
+    at_once = jobs or _default_jobs(ready, settings)
+    images = side_by_side(lambda each: or_failure(make_image, each), ready, at_once)
     for each, image in zip(ready, images, strict=True):
-        yield each.cell, image if isinstance(image, Failure) else _or_failure(finish_build, each, image)
+        yield each.cell, image if isinstance(image, Failure) else or_failure(finish_build, each, image)
+
+
+def compile_cell(
+    cell: CheckedCell, settings: Settings, options: Options, progress: Progress, shard: tuple[int, int]
+) -> Counts:
+    assert options.cache_to
+    require_buildable(cell, settings, options, progress.say)
+    destination = open_cache(options.cache_to, settings, push=True)
+    prepared = prepare_cell(cell, settings, options, progress)
+    if not settings.builder:
+        needed = disk_needed(prepared.downloads, settings) // 2  # no image is exported and unpacked
+        require_disk(prepared.engine, needed, prepared.base_name, partly_cached=True)
+    with caches_in_use():
+        return compile_shard(prepared, Reuse.of(prepared), destination, *shard)
 
 
 def _default_jobs(ready: list[PreparedCell], settings: Settings) -> int:
@@ -76,12 +88,3 @@ def _default_jobs(ready: list[PreparedCell], settings: Settings) -> int:
         max(disk_needed(prepared.downloads, settings) for prepared in ready),
         disk_needed({pin for prepared in ready for pin in prepared.downloads}, settings),
     )
-
-
-def _or_failure[*Given, Result](work: Callable[[*Given], Result], *arguments: *Given) -> Result | Failure:
-    try:
-        return work(*arguments)
-    except Failure as failure:
-        return failure
-    except OSError as error:
-        return machine_failure(error)

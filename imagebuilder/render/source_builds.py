@@ -21,6 +21,10 @@ MODULE_STORE = Mount("/compiled", cache="imagebuilder-compiled")
 MUTEX = Mount("/run/mutex", cache="imagebuilder-compiling", locked=True)
 
 
+def job_file(package: str) -> str:
+    return f"jobs/{package}.json"
+
+
 @dataclass(frozen=True)
 class SourceBuilds:
     parts: Parts
@@ -87,7 +91,7 @@ class SourceBuilds:
 
     def _add_package(self, package: Compiled, *, compiles: bool) -> None:
         parts, pin, name = self.parts, package.pin, package.pin.name
-        parts.files[job := f"jobs/{name}.json"] = package.job
+        parts.files[job := job_file(name)] = package.job
         source: list[Instruction] = []
         mounts = [MUTEX] * compiles
         if project := self.lock.projects.get(name):

@@ -86,7 +86,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     engine: Literal["docker", "podman"] | None = None  # else the one that is installed
-    builder: str | None = None
+    builder: str | None = None  # several have commas between them
     base: Literal[BASE_NAMES] = BASE_NAMES[0]  # type: ignore[valid-type]
     local_os: Literal["debian12"] | None = None  # set when `setup` made the slim base's OS image itself
     build_network: Literal["default", "host"] | None = None
@@ -104,6 +104,11 @@ class Settings(BaseModel):
     apt_mirror: Url | None = None
     github_mirror: Url | None = None
     source_mirrors: dict[Annotated[str, AfterValidator(_place)], Url] = {}
+
+    @property
+    def builders(self) -> list[str | None]:
+        """The first makes the image, and all of them compile. None is the engine's own."""
+        return list(dict.fromkeys((self.builder or "").replace(",", " ").split())) or [None]
 
     @property
     def real_os(self) -> str | None:

@@ -39,6 +39,9 @@ class RecipeEntry(BaseModel):
     gigabytes_per_compiler: float | None = Field(
         None, gt=0, le=1024, description="The memory that one compiler takes at its peak."
     )
+    shards_per_gpu: int | None = Field(
+        None, ge=0, le=64, description="The nightly's compile jobs, for each GPU type of a cell."
+    )
     version: Annotated[str, checked_by(_release)] | None = Field(
         None, description="Of a repository, archive or folder. With it, locking runs none of its code."
     )

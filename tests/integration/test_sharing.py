@@ -1,23 +1,15 @@
 """Caches, other builders and several cells at once, on images without torch."""
 
-import hashlib
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from imagebuilder.engine.caches import TITLE, CacheKey, open_cache
-from imagebuilder.registry.content import RawManifest
-from imagebuilder.site.settings import load_settings
 from tests.integration.engines import own_docker
 from tests.product import built, imagebuilder, stages_run, write_stack
 from tests.stand_ins.builder import remote_builder
 from tests.stand_ins.index import index, metadata, sdist
-
-KEY = CacheKey("group", "image")
-MODULE = "{}-" + "0" * 32 + ".so"
 
 
 @pytest.fixture
@@ -34,29 +26,6 @@ def write_matrix(project):
 def layers(engine, image):
     (found,) = json.loads(engine.output("image", "inspect", image))
     return found["RootFS"]["Layers"]
-
-
-@pytest.mark.parametrize("kind", ["folder", "repository"])
-def test_modules_of_several_machines_add_up(kind, tmp_path, request):
-    place = str(tmp_path / "cache") if kind == "folder" else request.getfixturevalue("repository").name
-    cache = open_cache(place, load_settings(), push=True)
-    for name in "ab":
-        (tmp_path / name).mkdir()
-        (tmp_path / name / MODULE.format(name)).write_text(name + hashlib.sha256(name.encode()).hexdigest())
-        cache.store_modules(KEY, tmp_path / name)
-    cache.fetch_modules(KEY, tmp_path / "fresh")
-    cache.fetch_modules(CacheKey("other", "image"), tmp_path / "other")
-    assert sorted(path.read_text()[0] for path in (tmp_path / "fresh").iterdir()) == ["a", "b"]
-    assert not (tmp_path / "other").exists()
-
-
-def test_a_module_is_never_written_outside_its_folder(repository, tmp_path):
-    blob = replace(repository.put_blob(b"x"), annotations={TITLE: "../" + MODULE.format("a")})
-    document = {"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json"}
-    document |= {"config": repository.put_blob(b"{}").to_json(), "layers": [blob.to_json()]}
-    repository.put_manifest(RawManifest.from_json(document), KEY.modules)
-    open_cache(repository.name, load_settings()).fetch_modules(KEY, tmp_path / "modules")
-    assert not list(tmp_path.rglob("*.so"))
 
 
 @pytest.mark.full

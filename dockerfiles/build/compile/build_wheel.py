@@ -9,6 +9,7 @@ from typing import Any
 
 import deepspeed_ops
 from modules import build_modules
+from share import stop_at_other_build_systems
 
 OLD_STANDARDS = ("-std=c++14", "-std=c++17")
 
@@ -56,6 +57,8 @@ def main() -> None:
     os.chdir("/src")
     if job["name"] == "deepspeed":
         deepspeed_ops.prepare(job["ops"], job["cpu_baseline"])
+    if "only" in job:
+        sys.addaudithook(stop_at_other_build_systems)
     if job["uses_torch"]:
         take_over_compiling(job)
     module, _, attribute = job["backend"].partition(":")

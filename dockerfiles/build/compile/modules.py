@@ -12,11 +12,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ninja_build import OBJECTS, run_ninja
+from ninja_build import run_ninja
+from share import take_share
 from sources import output_of, own_text
-from store import STORE, restore
+from store import STORE, USED, restore
+from ways import OBJECTS, ways_to_compile
 
-USED = Path("/modules")
 # gcc knows the levels by name from 11; Ubuntu 20.04 has 9.
 FIRST_CPU_OF_LEVEL = {"x86-64-v2": "nehalem", "x86-64-v3": "haswell", "x86-64-v4": "skylake-avx512"}
 # What differs between DeepSpeed's modules that share a source. No header but its own reads these macros.
@@ -26,12 +27,16 @@ NO_EFFECT_ON_OBJECT = re.compile(r"-l(?!ineinfo).*|-L.*|-I/usr/local/cuda/includ
 
 @dataclass(frozen=True)
 class Module:
+    name: str  # under which it is stored
     compiles: list[list[str]]
     link: list[str]
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+def name_of(stem: str, job: dict[str, Any], deciding: object) -> str:
+    """Its hash starts as the package's does, so that a build knows its own among a cache's files."""
+    digest = hashlib.sha256(json.dumps(deciding).encode()).hexdigest()
+    plain = re.sub(r"[^\w.-]|^[.-]", "_", stem, flags=re.ASCII)[:100]
+    return f"{plain}-{job['inputs'][:8]}{digest[:24]}"
 
 
 def object_name(command: list[str], job: dict[str, Any], tools: list[str]) -> str:
@@ -46,7 +51,14 @@ def object_name(command: list[str], job: dict[str, Any], tools: list[str]) -> st
             and not ((macro := DEEPSPEED_MACRO.fullmatch(word)) and macro[1] not in text)
         ]
     cutlass = job["cutlass"] if "/opt/cutlass" in str(command) else ""
-    return f"{Path(output_of(command)).stem}-{digest([job['inputs'], tools, cutlass, deciding])}.o"
+    return name_of(Path(output_of(command)).stem, job, [job["inputs"], tools, cutlass, deciding]) + ".o"
+
+
+def module_name(link: list[str], job: dict[str, Any]) -> str:
+    """The objects' names cover everything else. An editable package links into a new folder each time."""
+    file = Path(output_of(link)).name
+    deciding = [file if word == output_of(link) else word for word in link]
+    return name_of(file.split(".")[0], job, [job["inputs"], deciding]) + ".so"
 
 
 def split_into_modules(
@@ -62,7 +74,7 @@ def split_into_modules(
             compiles[original] = [renamed if word == original else word for word in command]
         else:
             link = [output_of(compiles[word]) if word in compiles else word for word in command]
-            modules.append(Module(list(compiles.values()), link))
+            modules.append(Module(module_name(link, job), list(compiles.values()), link))
             compiles = {}
     return modules
 
@@ -87,21 +99,20 @@ def toolchain() -> list[str]:
     ]
 
 
-def stored_name(module: Module) -> str:
-    """The link command names the objects, and their names cover everything else."""
-    return f"{Path(output_of(module.link)).name.split('.')[0]}-{digest(module.link)}.so"
-
-
 def build_modules(commands: list[list[str]], job: dict[str, Any]) -> None:
     modules = split_into_modules(commands, march_for(job["cpu_baseline"], gcc_major()), job, toolchain())
+    compiles = list({output_of(each): each for module in modules for each in module.compiles}.values())
+    if "only" in job:
+        take_share(compiles, {module.name: module.link for module in modules}, job)
     missing = []
     for module in modules:
-        if restore(stored_name(module), Path(output_of(module.link))):
+        if restore(module.name, Path(output_of(module.link))):
             print(f"reused {Path(output_of(module.link)).name}", flush=True)
         else:
             missing.append(module)
     if missing:
-        compiles = {output_of(command): command for module in missing for command in module.compiles}
-        run_ninja(list(compiles.values()), {stored_name(module): module.link for module in missing}, job)
+        wanted = {output_of(command) for module in missing for command in module.compiles}
+        ways = [way for way in ways_to_compile(compiles, job) if way.output in wanted]
+        run_ninja(ways, {module.name: module.link for module in missing}, job)
     for module in modules:
-        shutil.copy(STORE / stored_name(module), USED)
+        shutil.copy(STORE / module.name, USED)

@@ -5,17 +5,15 @@ import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lean_headers import LeanHeaders
-from precompiled import plan_headers
-from sources import output_of, own_text, source_of
+from precompiled import FEWEST_USERS
+from sources import is_nvcc, output_of, source_of
 from store import restore, then_store
-
-OBJECTS = Path("/tmp/objects")
+from ways import OBJECTS, Way
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,6 @@ def jobs_and_threads(gigabytes_each: float) -> tuple[int, int]:
     return jobs, min(cores, compilers // jobs)
 
 
-def is_nvcc(command: list[str]) -> bool:
-    return Path(command[0]).name == "nvcc"
-
-
 def longest_first(command: list[str]) -> tuple[bool, bool, int]:
     """ninja starts steps in the file's order, and a long one that starts last leaves cores idle."""
     return not is_nvcc(command), "/opt/cutlass" not in str(command), -source_of(command).stat().st_size
@@ -53,25 +47,24 @@ def with_nvcc_flags(command: list[str], threads: int) -> list[str]:
     return [*own, f"--threads={threads}", "--objdir-as-tempdir"]
 
 
-def compile_steps(compiles: list[list[str]], lean: list[list[str]]) -> list[Step]:
-    """Each source is tried with its lean flags first, and as its package wrote it if that fails."""
-    quick = [[command[0], *flags, *command[1:]] for command, flags in zip(compiles, lean, strict=True)]
-    headers = {output_of(command): header for command, header in plan_headers(quick, OBJECTS)}
+def compile_steps(ways: list[Way], threads: int, folder: Path) -> list[Step]:
+    users = Counter(way.header for way in ways)
     first, steps = {}, []
-    for plain, command in zip(compiles, quick, strict=True):
-        output, inputs = output_of(command), []
-        if header := headers.get(output):
-            command, inputs = [*command, *header.flags], [output_of(header.command)]
-            first[inputs[0]] = Step(inputs[0], f"{shlex.join(header.command)} 2>/dev/null || true")
-        script = shlex.join(command)
-        if command != plain:
+    for way in ways:
+        plain, quick, inputs = with_nvcc_flags(way.plain, threads), with_nvcc_flags(way.quick, threads), []
+        if way.header and users[way.header] >= FEWEST_USERS:
+            precompile = way.header.command(file := folder / way.header.name)
+            quick, inputs = [*quick, "-Winvalid-pch", "-include", str(file)], [output_of(precompile)]
+            first[file] = Step(inputs[0], f"{shlex.join(precompile)} 2>/dev/null || true")
+        script = shlex.join(quick)
+        if quick != plain:
             script += f" >/dev/null 2>&1 || {{ echo 'with all of torch'; {shlex.join(plain)}; }}"
-        steps.append(Step(output, then_store(script, output, Path(output).name), inputs))
+        steps.append(Step(way.output, then_store(script, way.output, Path(way.output).name), inputs))
     return [*first.values(), *steps]
 
 
 def ninja_file(steps: list[Step]) -> str:
-    lines = ["rule run", "  command = $script", "  description = $name"]
+    lines = [f"builddir = {OBJECTS}", "rule run", "  command = $script", "  description = $name"]
     for step in steps:
         lines += [
             f"build {step.output}: run {' '.join(step.inputs)}",
@@ -81,21 +74,12 @@ def ninja_file(steps: list[Step]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def run_ninja(compiles: list[list[str]], links: dict[str, list[str]], job: dict[str, Any]) -> None:
+def run_ninja(ways: list[Way], links: dict[str, list[str]], job: dict[str, Any]) -> None:
     """`links` are by the names under which their modules are stored."""
     OBJECTS.mkdir(exist_ok=True)
     jobs, threads = jobs_and_threads(job["gigabytes_per_compiler"])
-    missing = []
-    for command in sorted(compiles, key=longest_first):
-        if not restore(Path(output_of(command)).name, Path(output_of(command))):
-            missing.append(with_nvcc_flags(command, threads))
-
-    lean: list[list[str]] = [[] for _ in missing]
-    if job["name"] == "deepspeed":  # the benchmark compares its code with a plain build's
-        texts = [own_text(command) for command in missing]
-        headers = LeanHeaders(Path(sysconfig.get_path("purelib"), "torch/include"), OBJECTS, texts)
-        lean = [headers.flags(text) for text in texts]
-    steps = compile_steps(missing, lean)
+    missing = [way for way in ways if not restore(Path(way.output).name, Path(way.output))]
+    steps = compile_steps(sorted(missing, key=lambda way: longest_first(way.plain)), threads, OBJECTS)
     for name, link in links.items():
         objects = [word for word in link if word.startswith(str(OBJECTS))]
         steps.append(Step(output_of(link), then_store(shlex.join(link), output_of(link), name), objects))
@@ -105,7 +89,7 @@ def run_ninja(compiles: list[list[str]], links: dict[str, list[str]], job: dict[
     environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
     if subprocess.call(["/usr/bin/ninja", "-f", str(OBJECTS / "build.ninja"), f"-j{jobs}"], env=environment):
         sys.exit(f"error: compiling {job['name']} failed")
-    print_times(Path(".ninja_log"))
+    print_times(OBJECTS / ".ninja_log")
     shutil.rmtree(OBJECTS)
 
 

@@ -1,14 +1,12 @@
 """Parses torch's headers once for each set of flags; they are most of the time that a C++ file takes."""
 
+import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sources import directives, is_own_include, source_of
+from sources import TORCH_HEADER, directives, is_own_include, source_of
 
-TORCH_HEADER = "torch/extension.h"
 FEWEST_USERS = 3  # making one costs about as much as it saves two files
 # Macros that configure torch, pybind11 or the standard library. gcc checks those from the command line.
 LIBRARY_MACRO = re.compile(
@@ -18,8 +16,15 @@ LIBRARY_MACRO = re.compile(
 
 @dataclass(frozen=True)
 class Header:
-    command: list[str]
-    flags: list[str]
+    flags: tuple[str, ...]  # the compiler first
+
+    @property
+    def name(self) -> str:
+        return f"torch-{hashlib.sha256(str(self.flags).encode()).hexdigest()[:8]}.h"
+
+    def command(self, file: Path) -> list[str]:
+        file.write_text(f"#include <{TORCH_HEADER}>\n")
+        return [*self.flags, "-w", "-x", "c++-header", str(file), "-o", f"{file}.gch"]
 
 
 def can_start_with_torch(command: list[str]) -> bool:
@@ -46,17 +51,6 @@ def header_flags(command: list[str]) -> tuple[str, ...]:
     return tuple(kept)
 
 
-def plan_headers(compiles: list[list[str]], folder: Path) -> Iterator[tuple[list[str], Header]]:
-    users = defaultdict(list)
-    for command in compiles:
-        if source_of(command).suffix in (".cpp", ".cc") and can_start_with_torch(command):
-            users[header_flags(command)].append(command)
-    for number, (flags, commands) in enumerate(users.items()):
-        if len(commands) >= FEWEST_USERS:
-            path = folder / f"torch-{number}.h"
-            path.write_text(f"#include <{TORCH_HEADER}>\n")
-            header = Header(
-                [*flags, "-w", "-x", "c++-header", str(path), "-o", f"{path}.gch"],
-                ["-Winvalid-pch", "-include", str(path)],
-            )
-            yield from ((command, header) for command in commands)
+def header_for(command: list[str]) -> Header | None:
+    is_cxx = source_of(command).suffix in (".cpp", ".cc")
+    return Header(header_flags(command)) if is_cxx and can_start_with_torch(command) else None

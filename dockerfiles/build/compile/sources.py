@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
+TORCH_HEADER = "torch/extension.h"
+INCLUDE_OPTION = re.compile(r"(-I|-i(system|quote|dirafter|nclude|macros)|--[a-z-]*include[a-z-]*)[= ]?")
 DIRECTIVE = re.compile(r'^\s*#\s*(?:include\s*[<"]([^>"]+)|define\s+(\w+))', re.MULTILINE)
 
 
@@ -15,23 +19,45 @@ def output_of(command: list[str]) -> str:
     return command[command.index("-o") + 1]
 
 
+def is_nvcc(command: list[str]) -> bool:
+    return Path(command[0]).name == "nvcc"
+
+
 def is_own_include(flag: str) -> bool:
     return flag.startswith("-I") and Path(flag[2:]).resolve().is_relative_to(Path.cwd())
 
 
+def other_includes(command: list[str]) -> Iterator[Path]:
+    """The folders and files that the command offers, and that `directives` does not follow."""
+    for flag, following in pairwise([*command, ""]):
+        if (option := INCLUDE_OPTION.match(flag)) and (flag == "-I" or not is_own_include(flag)):
+            yield Path(flag[option.end() :] or following).resolve()
+
+
 def directives(command: list[str], seen: set[Path]) -> Iterator[tuple[str, str]]:
     """Each (include, define) in the order they are met, whatever #if says. `seen` gathers the files."""
-    folders = [Path(flag[2:]) for flag in command if is_own_include(flag)]
+    folders = tuple(Path(flag[2:]).resolve() for flag in command if is_own_include(flag))
 
     def follow(file: Path) -> Iterator[tuple[str, str]]:
         seen.add(file)
-        for include, define in DIRECTIVE.findall(file.read_text(errors="replace")):
+        for include, define, own in directives_in(file, folders):
             yield include, define
-            own = [folder / include for folder in (file.parent, *folders) if (folder / include).is_file()]
-            if own and own[0].resolve() not in seen:
-                yield from follow(own[0].resolve())
+            if own and own not in seen:
+                yield from follow(own)
 
-    return follow(source_of(command))
+    return follow(source_of(command).absolute())
+
+
+@cache
+def directives_in(file: Path, folders: tuple[Path, ...]) -> list[tuple[str, str, Path | None]]:
+    """With the own header that each includes. Many sources can share hundreds of a bundled library's."""
+
+    def own(include: str) -> Path | None:
+        found = (folder / include for folder in (file.parent, *folders))
+        return next((each.resolve() for each in found if each.is_file()), None)
+
+    found = DIRECTIVE.findall(file.read_text(errors="replace"))
+    return [(include, define, own(include)) for include, define in found]
 
 
 def own_text(command: list[str]) -> str:

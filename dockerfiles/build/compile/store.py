@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 STORE = Path("/compiled")  # a cache mount: it outlives this build, even a failed one
+USED = Path("/modules")  # what the step hands out
 CHECKSUM_LENGTH = 64
 
 

@@ -1,9 +1,6 @@
-import hashlib
-import os
-
 import pytest
 
-from imagebuilder.engine.caches import CacheKey, FolderCache, copy_new_modules, open_cache
+from imagebuilder.engine.caches import CacheKey, FolderCache, open_cache
 from imagebuilder.engine.machine import GB
 from imagebuilder.errors import BadInput
 from imagebuilder.pipeline.batch import cells_at_once
@@ -40,16 +37,3 @@ def test_layers_are_looked_for_under_this_image_first_and_only_in_its_group():
 )
 def test_cells_at_once_fit_the_memory_and_the_disk(memory, free, for_all, expected):
     assert cells_at_once(memory * GB, free and free * GB, 30 * GB, for_all * GB) == expected
-
-
-def test_a_copied_module_is_read_again_only_once_something_has_touched_it(tmp_path, monkeypatch):
-    sound = b"code" + hashlib.sha256(b"code").hexdigest().encode()
-    (module := tmp_path / "op.so").write_bytes(sound)
-    os.utime(module, (1, 1))
-    copy_new_modules(tmp_path, tmp_path / "cache")
-    with monkeypatch.context() as patch:
-        patch.setattr("imagebuilder.engine.caches.is_sound", lambda path: pytest.fail(f"{path} was read"))
-        copy_new_modules(tmp_path, tmp_path / "cache")
-    (tmp_path / "cache/op.so").write_bytes(sound.upper())
-    copy_new_modules(tmp_path, tmp_path / "cache")
-    assert (tmp_path / "cache/op.so").read_bytes() == sound
