@@ -8,6 +8,10 @@ on:
         description: The cell's id.
         type: string
         required: true
+      shards:
+        description: A JSON list of its values of `compile --shard`. Most cells have none.
+        type: string
+        required: true
       runners:
         description: A JSON list of the self-hosted runners that have its GPUs.
         type: string
@@ -51,8 +55,38 @@ jobs:
           overwrite: true
           retention-days: 7
 
-  publish:
+  compile:
     needs: lock
+    if: inputs.shards != '[]'
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(inputs.shards) }}
+    runs-on: ${{ vars.BUILD_RUNNER || 'ubuntu-24.04' }}
+    timeout-minutes: 360  # each object is stored as it finishes, so the next run goes on from there
+    permissions:
+      contents: read
+      packages: write
+    env:
+      SHARD: ${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1  # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/make-room
+      - uses: ./.github/actions/imagebuilder
+        with:
+          token: ${{ github.token }}
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c  # v8.0.1
+        with:
+          name: locks-${{ inputs.cell }}
+          path: locks
+      - run: imagebuilder compile --cell "$CELL" --locked --shard "$SHARD" --cache-to "$REPO"
+
+  # By default, a skipped `compile` would skip every job after it. So from here on, each names what it needs.
+  publish:
+    needs: [lock, compile]
+    if: ${{ !cancelled() && needs.lock.result == 'success' }}  # it compiles what a failed shard has left
     runs-on: ${{ vars.BUILD_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 360
     permissions:
@@ -82,6 +116,7 @@ jobs:
 
   scan:
     needs: publish
+    if: ${{ !cancelled() && needs.publish.result == 'success' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -114,7 +149,9 @@ jobs:
   gpu:
     needs: publish
     # A scheduled run leaves an unchanged image alone, so that it does not undo a roll-back.
-    if: inputs.runners != '[]' && (needs.publish.outputs.action == 'published' || github.event_name == 'workflow_dispatch')
+    if: >-
+      !cancelled() && needs.publish.result == 'success' && inputs.runners != '[]' &&
+      (needs.publish.outputs.action == 'published' || github.event_name == 'workflow_dispatch')
     strategy:
       fail-fast: false
       matrix:
@@ -140,7 +177,7 @@ jobs:
 
   promote:
     needs: [publish, scan, gpu]
-    if: inputs.promote
+    if: ${{ !cancelled() && inputs.promote && needs.scan.result == 'success' && needs.gpu.result == 'success' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     permissions:

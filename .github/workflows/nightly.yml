@@ -78,6 +78,7 @@ jobs:
     uses: ./.github/workflows/nightly-cell.yml
     with:
       cell: ${{ matrix.id }}
+      shards: ${{ toJSON(matrix.shards) }}
       runners: ${{ toJSON(matrix.runners) }}
       promote: ${{ matrix.promote }}
       waivers: ${{ matrix.waivers }}

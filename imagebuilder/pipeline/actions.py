@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from imagebuilder.compat.checked import CheckedCell
+from imagebuilder.compat.extensions import known_extensions, recipe_for
 from imagebuilder.errors import BadInput
 from imagebuilder.release.gate import device_type
 lazy from imagebuilder.inimage.checks.result import summary
@@ -33,12 +34,26 @@ def matrix_entries(
         entries.append(
             {
                 "id": cell.id,
+                "shards": _shards(cell),
                 "runners": labels,
                 "promote": bool(labels) and excused.issuperset(untested),
                 "waivers": " ".join(f"--waive={kind}" for kind in untested if kind in excused),
             }
         )
     return entries
+
+
+def _shards(cell: CheckedCell) -> list[str]:
+    """For `compile --shard`. Most cells have none: `publish` compiles them sooner than a job would start."""
+    stack = cell.stack
+    packages = {
+        *known_extensions(stack, cell.versions),
+        *stack.recipes,
+        *(each.name for each in stack.direct),
+    }
+    for_one_gpu = sum(recipe_for(name, stack).shards_per_gpu for name in packages)
+    count = min(for_one_gpu * len(cell.versions.gpus), MOST_JOBS)
+    return [f"{number}/{count}" for number in range(1, count + 1)]
 
 
 def job_summary(outcomes: Sequence[Outcome]) -> str:

@@ -76,6 +76,23 @@ def test_bad_input_is_explained_and_prints_no_matrix(run, arguments, message):
     assert message in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("stack", "count"),
+    [
+        ("extensions: [causal-conv1d]", 0),
+        ("extensions: [flash-attn]", 8),
+        ("{extensions: [flash-attn], recipes: {flash-attn: {shards_per_gpu: 0}}}", 0),
+        ("{extensions: [mmcv], recipes: {mmcv: {shards_per_gpu: 3}}}", 6),
+    ],
+)
+def test_only_a_cell_with_a_long_compile_has_shards(run, tmp_path, stack, count):
+    (tmp_path / "stacks").mkdir()
+    (tmp_path / "stacks/mine.yaml").write_text(stack)
+    (tmp_path / "matrix.yaml").write_text("stacks: {mine: {cuda: 13.0.2, torch: 2.14.1, gpus: [a100, h100]}}")
+    (entry,) = entries(run("list", "--actions"))
+    assert entry["shards"] == [f"{number + 1}/{count}" for number in range(count)]
+
+
 def test_more_cells_than_actions_takes_are_refused(run, monkeypatch):
     monkeypatch.setattr("imagebuilder.pipeline.actions.MOST_JOBS", 3)
     assert run("list", "--actions").exit_code == 2

@@ -56,6 +56,7 @@ def test_the_cli_accepts_each_call(tmp_path, script):
     values = {
         "REPO": "127.0.0.1:1/ml",
         "CELL": "a-cell",
+        "SHARD": "2/8",
         "DIGEST": DIGEST,
         "WAIVERS": "--waive=7.0 --waive=9.0",
     }
@@ -69,6 +70,7 @@ def test_the_calls_cover_the_night():
         "list",
         "check",
         "lock",
+        "compile",
         "build",
         "publish",
         "attachments",
@@ -87,6 +89,17 @@ def test_the_plan_gives_what_the_matrix_reads(tmp_path):
     assert f"outputs.{name} " in JOBS["nightly/plan"]["outputs"]["cells"]
     read = set(re.findall(r"matrix\.(\w+)", json.dumps([JOBS["nightly/cell"], JOBS["pull-request/build"]])))
     assert {frozenset(entry) for entry in json.loads(value)} == {frozenset(read)}
+
+
+@pytest.mark.parametrize(
+    ("job", "required"),
+    [("publish", {"lock"}), ("scan", {"publish"}), ("gpu", {"publish"}), ("promote", {"scan", "gpu"})],
+)
+def test_a_cell_without_shards_skips_only_those(job, required):
+    """Without a status function, GitHub skips a job if any job above it, however far, was skipped."""
+    condition = JOBS[f"nightly-cell/{job}"]["if"]
+    assert "!cancelled() && " in condition
+    assert set(re.findall(r"&& needs\.(\w+)\.result == 'success'", condition)) == required
 
 
 def test_the_plan_lists_the_sound_stacks_beside_a_broken_one(tmp_path):
@@ -139,6 +152,7 @@ def test_only_these_jobs_can_write():
         "nightly/cell": {"packages", "id-token"},
         "nightly/pages": {"pages", "id-token"},
         "nightly-cell/publish": {"packages", "id-token"},
+        "nightly-cell/compile": {"packages"},
         "nightly-cell/gpu": {"packages"},
         "nightly-cell/promote": {"packages"},
         "refresh-tables/propose": {"contents", "pull-requests"},
