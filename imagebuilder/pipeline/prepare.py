@@ -60,7 +60,8 @@ class PreparedCell:
 
 def prepare_cell(cell: CheckedCell, settings: Settings, options: Options, progress: Progress) -> PreparedCell:
     engine, site = open_engine(settings), Site(settings).with_indexes(cell.stack.indexes)
-    engine.require_builder(settings.builder)
+    for builder in settings.builders:
+        engine.require_builder(builder)
     base, base_name = real_base(engine, cell, settings, progress.say, pull=options.pull)
     require_known_variables(cell, base)
     if settings.builder:
