@@ -13,7 +13,6 @@ from imagebuilder.pipeline.engine_run import (
     build_network,  # noqa: F401
     failure_traced,
     new_build,
-    or_failure,
     shares_layers,
     show_step,
 )
@@ -34,8 +33,11 @@ def assemble(prepared: PreparedCell) -> None:
         layer_sources = layer_exports = []
     reuse.fetch()
     builder, *others = settings.builders
-    if others and isinstance(failure := or_failure(compile_shard, prepared, reuse, reuse.local), Failure):
-        say(f"{builder} will compile what is left: {failure.message}")
+    if others and not options.debug:
+        try:
+            compile_shard(prepared, reuse, reuse.local)
+        except Failure as failure:
+            say(f"{builder} will compile what is left: {failure.message}")
 
     with new_build(prepared, builder, layer_sources) as build:
         reusable = {"reusable": reuse.folder} if prepared.rendered.plan.compiles else {}

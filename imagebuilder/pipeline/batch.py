@@ -70,7 +70,7 @@ def compile_cell(
     require_buildable(cell, settings, options, progress.say)
     destination = open_cache(options.cache_to, settings, push=True)
     prepared = prepare_cell(cell, settings, options, progress)
-    if not settings.builder:
+    if prepared.rendered.plan.compiles and not settings.builder:
         needed = disk_needed(prepared.downloads, settings) // 2  # no image is exported and unpacked
         require_disk(prepared.engine, needed, prepared.base_name, partly_cached=True)
     with caches_in_use():
