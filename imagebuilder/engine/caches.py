@@ -70,10 +70,6 @@ def open_cache(place: str, settings: Settings, *, push: bool = False) -> Cache:
     return RegistryCache(Repository.open(place, settings, push=push))
 
 
-def is_sound(file: Path) -> bool:
-    return Stored.at(file).is_intact()
-
-
 def export_options(cache: Cache, key: CacheKey, compression: str) -> str:
     # ECR takes a cache only as an image manifest.
     return f"{cache.layer_destination(key)},compression={compression},oci-mediatypes=true,image-manifest=true"

@@ -3,14 +3,13 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-from imagebuilder.engine.building import build_image, export_stage, exporting_ahead
+from imagebuilder.engine.building import build_image, export_stage, exporting_ahead, link_first
 from imagebuilder.engine.buildlog import Step
 from imagebuilder.engine.caches import export_options, open_cache
 from imagebuilder.engine.values import Build
 from imagebuilder.errors import Failure
 from imagebuilder.pipeline.engine_run import (
     COMPILER_FINISHED,
-    build_network,  # noqa: F401
     failure_traced,
     new_build,
     shares_layers,
@@ -18,7 +17,7 @@ from imagebuilder.pipeline.engine_run import (
 )
 from imagebuilder.pipeline.prepare import PreparedCell
 from imagebuilder.pipeline.reuse import Reuse
-from imagebuilder.render.stages import FOUNDATION
+from imagebuilder.render.stages import DOWNLOADS, FOUNDATION
 lazy from imagebuilder.pipeline.compiling import compile_shard
 
 
@@ -65,5 +64,7 @@ def _run(prepared: PreparedCell, build: Build) -> bool:
                 background.enter_context(exporting_ahead(engine, build, FOUNDATION, compression))
 
     with failure_traced(prepared, build) as traced, ExitStack() as background:
+        if prepared.downloads_first:
+            link_first(engine, traced, DOWNLOADS, on_step)
         build_image(engine, traced, name, compression, on_step)
     return built_from_source

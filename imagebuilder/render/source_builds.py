@@ -15,6 +15,7 @@ from imagebuilder.render.compiled import (
 from imagebuilder.render.direct import copied_source, installed, preparation
 from imagebuilder.render.installing import LINK_CUDA, Parts, link, script
 from imagebuilder.render.layers import heavy_group
+from imagebuilder.render.os_packages import OS, os_with_apt
 from imagebuilder.render.plan import Copy, Instruction, Mount, Run, Setting, Stage
 
 MODULE_STORE = Mount("/compiled", cache="imagebuilder-compiled")
@@ -42,8 +43,8 @@ class SourceBuilds:
         compiled = [each for each in packages if each.uses_torch or each.pin.name not in lock.projects]
         if compiled:
             self._add_store()
-        if any(each.pin.name not in lock.projects for each in compiled):
-            self._add_compiler("", lock.packages.build, self.heavy)
+        if indexed := {each.pin.name for each in compiled} - lock.projects.keys():
+            self._add_compiler("", lock.packages.build, self.heavy, needs_apt=indexed != {"deepspeed"})
         for package in packages:
             self._add_package(package, compiles=package in compiled)
         for pin in lock.packages.direct:
@@ -73,7 +74,11 @@ class SourceBuilds:
             Stage("restore", "base", "Those modules, into the builder's store", (again, restore)),
         ]
 
-    def _add_compiler(self, suffix: str, wheels: tuple[Pin, ...], heavy: list[Copy]) -> None:
+    def _add_compiler(
+        self, suffix: str, wheels: tuple[Pin, ...], heavy: list[Copy], *, needs_apt: bool = True
+    ) -> None:
+        """DeepSpeed's ops need none of the stack's apt packages, so one more does not disturb them."""
+        system = os_with_apt(self.parts, self.cell.stack) if needs_apt else OS
         needed = tuple(pin for pin in wheels if not (heavy and heavy_group(pin)))
         install = "install-wheels /pins --prefix /out/opt/env"
         layers = [*self.tools, *heavy]
@@ -86,7 +91,7 @@ class SourceBuilds:
         ] * self.base.kind.needs_toolkit
         instructions = (*layers, *link_cuda, Setting("ENV", COMPILER_ENVIRONMENT))
         self.parts.stages.append(
-            Stage(f"compiler{suffix}", "os", "Everything that compiling needs", instructions)
+            Stage(f"compiler{suffix}", system, "Everything that compiling needs", instructions)
         )
 
     def _add_package(self, package: Compiled, *, compiles: bool) -> None:

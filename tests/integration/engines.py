@@ -13,7 +13,7 @@ import pytest
 
 from imagebuilder.engine.docker import Docker
 from imagebuilder.paths import BUILT_IN
-from imagebuilder.pipeline.assemble import build_network
+from imagebuilder.pipeline.engine_run import build_network
 from imagebuilder.site.settings import load_settings
 
 

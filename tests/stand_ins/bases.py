@@ -13,7 +13,7 @@ from imagebuilder.engine.values import Build
 from imagebuilder.lock.conda import CondaSolver
 from imagebuilder.lock.store import existing_locks
 from imagebuilder.paths import BUILT_IN
-from imagebuilder.pipeline.assemble import build_network
+from imagebuilder.pipeline.engine_run import build_network
 from imagebuilder.render.base import Base
 from imagebuilder.render.context import Context
 from imagebuilder.render.dockerfile import render

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from imagebuilder.cli.main import main as imagebuilder
-from imagebuilder.engine.caches import is_sound
+from imagebuilder.engine.stored import Stored
 from imagebuilder.inimage.checks import devices
 from imagebuilder.inimage.explain import command
 from imagebuilder.inimage.manifest import Manifest
@@ -54,9 +54,9 @@ def test_the_host_passes_on_a_stored_module_only_if_it_is_whole(tmp_path, monkey
     store = importlib.import_module("store")
     monkeypatch.setattr(store, "STORE", tmp_path)
     subprocess.run(store.then_store("echo code >out", "out", "a.so"), shell=True, check=True, cwd=tmp_path)
-    assert is_sound(tmp_path / "a.so")
+    assert Stored.at(tmp_path / "a.so").is_intact()
     (tmp_path / "a.so").write_bytes(damage((tmp_path / "a.so").read_bytes()))
-    assert not is_sound(tmp_path / "a.so")
+    assert not Stored.at(tmp_path / "a.so").is_intact()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from imagebuilder.compat.ops import plan_ops
 from imagebuilder.lock.lockfile import Pin
 from imagebuilder.paths import BUILT_IN
 from imagebuilder.render import compiled
+from imagebuilder.render.base import nominal_base
+from imagebuilder.render.dockerfile import render
 from tests.cells import default_cell, lock_of
 
 
@@ -77,6 +79,13 @@ def test_the_key_follows_the_compilers_command_and_variables(monkeypatch, part):
     monkeypatch.setattr(compiled, part, getattr(compiled, part) * 2)
     monkeypatch.setattr(compiled, "_scripts", compiled._scripts.__wrapped__)
     assert jobs()["deepspeed"]["inputs"] != before["deepspeed"]["inputs"]
+
+
+@pytest.mark.parametrize(("stack", "has_them"), [("megatron", True), ("llm-train", False)])
+def test_only_deepspeed_compiles_without_the_stacks_apt_packages(stack, has_them):
+    cell = default_cell(stack, apt=("libpq-dev",))
+    stages = render(cell, lock_of(cell), nominal_base(cell)).plan.stages
+    assert ("libpq-dev" in str(stages[stages["compiler"].parent].instructions)) is has_them
 
 
 def test_every_script_of_the_key_exists():
