@@ -123,6 +123,7 @@ def hazards(full: str, lean: str) -> Iterator[str]:
         and each.signature not in signatures
     ]
     lost_types = {each.seen_as for each in lost if each.is_type} - names
+    namespaces = {namespace for namespace, _ in names}
     kept_names = {each.name for each in kept}
     only_lost = {name for _, name in lost_types} - kept_names
     for each in lost:
@@ -130,7 +131,7 @@ def hazards(full: str, lean: str) -> Iterator[str]:
         needs_a_lost_type = any(word in only_lost or (each.seen_as[0], word) in lost_types for word in words)
         is_noticed = each.namespace == "torch" and lean_headers.NEEDS_EVERYTHING.search(f"torch::{each.name}")
         has_no_default = each.seen_as == ("std", "hash")
-        clashes = each.name == "operator" or each.seen_as in names
+        clashes = each.seen_as in names or (each.name == "operator" and each.seen_as[0] in namespaces)
         if clashes and not (needs_a_lost_type or is_noticed or has_no_default):
             yield f"{each.file}: {each.namespace}: {each.head[:200]}"
     for macro in sorted(macros(full) ^ macros(lean)):
@@ -142,15 +143,15 @@ def main() -> int:
     include = Path(sys.argv[1]).resolve()
     folders = [include, include / lean_headers.API, sysconfig.get_path("include")]
     command = ["-std=c++20", *(f"-I{each}" for each in folders), "-dD", "-E", "-xc++", "-"]
+
+    def preprocessed(*flags: str) -> str:
+        source = "#include <torch/extension.h>"
+        return subprocess.check_output(["g++", *flags, *command], input=source, text=True)
+
     with tempfile.TemporaryDirectory() as folder:
-        lean = lean_headers.LeanHeaders(include, Path(folder), [], careful=True).flags("")
-        texts = [
-            subprocess.check_output(
-                ["g++", *flags, *command], input="#include <torch/extension.h>", text=True
-            )
-            for flags in ((), lean)
-        ]
-    found = list(hazards(*texts))
+        lean, full = lean_headers.LeanHeaders(include, Path(folder), [], careful=True), preprocessed()
+        variants = (preprocessed(*lean.flags(text)) for text in ("", "pybind11"))
+        found = sorted({hazard for each in variants for hazard in hazards(full, each)})
     print("\n".join(found) or "Nothing that the lean headers lack could be missed in silence.")
     return 1 if found else 0
 

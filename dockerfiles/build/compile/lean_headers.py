@@ -31,10 +31,16 @@ NEEDS_EVERYTHING = re.compile(
 # scripts/compare_torch_headers.py shows that.
 COMPARED_TORCHES = ("2.14",)
 MACROS_THAT_DIFFER = (
-    r"_?TORCH_(?!VERSION|EXTENSION_NAME)|C10_|AT_PER_OPERATOR|FORALL_|FORWARD_|SOFT_|STRONG_|ROLLBEAR_"
+    r"_?TORCH_(?!VERSION|EXTENSION_NAME)|C10_|AT_PER_OPERATOR|FORALL_|FORWARD_|SOFT_|STRONG_|ROLLBEAR_|"
+    r"(IS_)?PYBIND|PYTHONCAPI_|THP|_?CATCH_|(END_)?HANDLE_TH_"
 )
 UMBRELLA = re.compile(r"ATen/ATen\.h|torch/(all|extension|python|torch|types)\.h")
 OTHER_PART_OF_TORCH = re.compile(r"torch/(?!(all|extension|library|python|torch|types|version)\.h)")
+# torch's settings, and the standard headers that the rest of it brings, with their overloads and macros.
+KEPT_FOR_EXTENSIONS = (
+    *("ATen/Parallel.h", "torch/csrc/python_headers.h"),
+    *("cxxabi.h", "forward_list", "queue", "stack", "valarray", "version"),
+)
 CUDA_INCLUDE = Path("/usr/local/cuda/include")
 UNCLEAR = re.compile(
     rf"^[ \t]*#[ \t]*(?:if|elif)(?:.|(?<=\\)\n)*\b(?:{MACROS_THAT_DIFFER})|"
@@ -64,7 +70,6 @@ def suits_an_extension(command: list[str], torch_version: str, torch_include: Pa
 
 class LeanHeaders:
     def __init__(self, torch_include: Path, folder: Path, texts: Iterable[str], *, careful: bool) -> None:
-        """`careful` keeps pybind11's type casters, the C library's overloads and torch's settings."""
         self.torch_include, self.folder, self.careful = torch_include, folder, careful
         own_use = INCLUDE.sub("", (torch_include / "ATen/Functions.h").read_text())
         self.operators = operators_named([own_use, *texts])
@@ -73,7 +78,9 @@ class LeanHeaders:
         """For the source with this text. They go before its other flags."""
         if NEEDS_EVERYTHING.search(text):
             return []
-        unused = [header for header, sign in OPTIONAL.items() if not (self.careful or re.search(sign, text))]
+        unused = [header for header, sign in OPTIONAL.items() if not re.search(sign, text)]
+        if self.careful:
+            unused = [header for header in unused if header == "torch/python.h"]
         folder = self.folder / "-".join(["lean", *(Path(header).stem for header in unused)])
         if not folder.exists():
             self._write(folder, unused)
@@ -95,7 +102,7 @@ class LeanHeaders:
             "torch/extension.h": filtered("torch/extension.h"),
             "torch/types.h": filtered(f"{API}/torch/types.h"),
             "torch/all.h": _including(
-                ["torch/types.h", "torch/version.h", *["ATen/Parallel.h", "queue"] * self.careful]
+                ["torch/types.h", "torch/version.h", *KEPT_FOR_EXTENSIONS * self.careful]
             ),
             "torch/python.h": _including(each for each in python if each.startswith("torch/csrc/")),
         }
