@@ -1,5 +1,9 @@
-"""The benchmark's own engine, registry and clock. It never touches the engine that the user works with."""
+"""The benchmark's own engines and registry, all in one folder.
 
+The user's engine runs the registry's container. Nothing else is made or removed there.
+"""
+
+import fcntl
 import os
 import shutil
 import signal
@@ -11,11 +15,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
+
 from imagebuilder.engine.bases import LOCAL_OS_IMAGE, make_local_os
-from imagebuilder.engine.client import Engine
+from imagebuilder.engine.choice import _install_podman, launcher
 from imagebuilder.engine.docker import Docker
+from imagebuilder.engine.podman import Podman
 from imagebuilder.engine.transfer import push
-from imagebuilder.paths import BUILT_IN, cache_folder, state_folder
+from imagebuilder.paths import BUILT_IN
 from imagebuilder.registry.repository import Repository
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.settings import load_settings, save_settings, settings_file
@@ -24,30 +31,48 @@ from tests.stand_ins.bases import push_cuda
 
 DEVEL = "nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04"
 PLAIN_OS = "library/ubuntu:24.04"  # Debian 12 stands in for it
+MARK = "made-by-make-bench"
+# Each would lead a command to an engine or a cache that is not the benchmark's.
+OTHER_PLACES = (
+    *("DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "BUILDX_BUILDER", "BUILDX_CONFIG", "IMAGEBUILDER_BUILDER"),
+    *("CONTAINER_HOST", "CONTAINER_CONNECTION", "UV_CACHE_DIR", "RATTLER_CACHE_DIR"),
+)
 
 
 @dataclass(frozen=True)
 class Bed:
     folder: Path
     address: str
-    engine: Engine
 
     def repository(self, path):
         return Repository.open(f"{self.address}/{path}", load_settings())
 
-    def start_cold(self, base=None):
-        """Starts an engine that holds that base and nothing else, and leaves imagebuilder no cache."""
-        self.remove_engine()
-        for folder in (cache_folder(), state_folder()):
-            shutil.rmtree(folder, ignore_errors=True)
-        engine = self.folder / "engine"
-        subprocess.run([BUILT_IN / "scripts/start-engine", engine, engine / "docker.sock"], check=True)
-        if base:
-            self.engine.output("pull", "--quiet", f"{self.address}/{base}")
+    def engine(self, kind):
+        return Docker() if kind == "docker" else Podman(str(launcher()), has_bridge=False)
 
-    def remove_engine(self):
+    def start_cold(self, kind, base=None):
+        """Starts an engine that holds that base and nothing else, and leaves imagebuilder no cache."""
+        self.remove_engines()
+        for path in (*self.folder.glob("cache/imagebuilder/*"), self.folder / "state"):
+            if path.name != "programs":
+                shutil.rmtree(path, ignore_errors=True)
+        if kind == "docker":
+            folder = self.folder / "engine"
+            subprocess.run([BUILT_IN / "scripts/start-engine", folder, folder / "docker.sock"], check=True)
+        else:
+            _install_podman(Site(load_settings()))  # the machine's own would have the user's store
+        engine = self.engine(kind)
+        assert engine.facts.store.is_relative_to(self.folder), f"{engine.facts.store} is not the benchmark's"
+        assert not engine.output("images", "--quiet"), "The engine keeps its images in a shared containerd."
+        if base:
+            self.pull(engine, base)
+
+    def pull(self, engine, base):
+        engine.output("pull", "--quiet", *engine.remote(f"{self.address}/{base}"))
+
+    def remove_engines(self):
         pid_file, data = self.folder / "engine/dockerd.pid", self.folder / "engine/data"
-        if pid_file.exists() and not self.engine.call("info").returncode:
+        if pid_file.exists() and not Docker().call("info").returncode:
             os.kill(int(pid_file.read_text()), signal.SIGTERM)
             while pid_file.exists():
                 time.sleep(0.2)
@@ -55,15 +80,15 @@ class Bed:
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(lambda path: subprocess.run(["rm", "-rf", path]), data.glob("*/*/*/snapshots/*")))
         shutil.rmtree(data, ignore_errors=True)
-
-    def push(self, name, path, tag):
-        """Returns the image's layers as digest -> bytes."""
-        push(self.engine, name, f"{self.address}/{path}:{tag}")
-        return {layer.digest: layer.size for layer in self.repository(path).get_manifest(tag).layers}
+        if (store := self.folder / "state/imagebuilder/podman").exists():
+            running_state = self.engine("podman").facts.info["store"]["runRoot"]
+            subprocess.run(["umount", "--lazy", "--quiet", store / "overlay"])
+            for folder in (store, Path(running_state).parent):
+                shutil.rmtree(folder)
 
     def run(self, log, *command, **options):
         """Runs a command that has to succeed, and returns its output, which is also kept."""
-        path = self.folder / "logs" / f"{log}.log"
+        path = self.folder / "logs" / f"{log.replace('/', ' of ')}.log"
         with path.open("w") as file:
             done = subprocess.run(list(map(str, command)), stdout=file, stderr=file, **options)
         if done.returncode:
@@ -74,24 +99,22 @@ class Bed:
         try:
             return self.run(log, sys.executable, "-m", "imagebuilder", *arguments, **options)
         finally:
-            if (state_folder() / "logs").exists():
-                shutil.copytree(state_folder() / "logs", self.folder / "logs", dirs_exist_ok=True)
+            if (logs := self.folder / "state/imagebuilder/logs").exists():
+                shutil.copytree(logs, self.folder / "logs", dirs_exist_ok=True)
 
 
 @contextmanager
-def timed(figures, name):
-    """Records the wall time, and the CPU time of the whole machine, since the engine does the work."""
-    os.sync()
-    started, busy = time.monotonic(), _busy_seconds()
-    yield
-    figures[name] = round(time.monotonic() - started, 2)
-    figures[f"{name} cpu"] = round(_busy_seconds() - busy, 2)
-    print(f"{time.strftime('%T')} {name}: {figures[name]} s, {figures[f'{name} cpu']} CPU s", flush=True)
-
-
-def _busy_seconds():
-    user, nice, system, _, _, interrupts, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
-    return (user + nice + system + interrupts + soft) / os.sysconf("SC_CLK_TCK")
+def own_folder(folder):
+    """The benchmark deletes in it, so it takes none that holds other files, or that another run is using."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if any(folder.iterdir()) and not (folder / MARK).exists():
+        raise click.ClickException(f"{folder} holds other files. Give --folder a new one.")
+    with (folder / MARK).open("w") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise click.ClickException(f"Another run is using {folder}.") from None
+        yield
 
 
 @contextmanager
@@ -102,7 +125,8 @@ def own_bed(folder):
     if settings_file().exists():  # for this site's package mirrors and CA
         shutil.copy(settings_file(), folder / "config/imagebuilder")
     with serve_registry(folder / "registry") as registry:
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        for name in (*OTHER_PLACES, "PYTHONDONTWRITEBYTECODE"):
+            os.environ.pop(name, None)
         os.environ.update(
             {f"XDG_{kind.upper()}_HOME": str(folder / kind) for kind in ("config", "state", "cache")},
             DOCKER_HOST=f"unix://{folder}/engine/docker.sock",
@@ -111,25 +135,20 @@ def own_bed(folder):
             IMAGEBUILDER_BUILD_NETWORK="host",
             IMAGEBUILDER_ENGINE="docker",
         )
-        _forget_local_os()
-        bed = Bed(folder, registry.address, Docker())
+        # Both bases come from a registry here, as they do for most users.
+        save_settings({"local_os": None, "base": None, "builder": None, "compression": None})
+        bed = Bed(folder, registry.address)
         try:
-            _make_bases(bed)
             yield bed
         finally:
-            bed.remove_engine()
+            bed.remove_engines()
 
 
-def _forget_local_os():
-    """Both bases come from a registry here, as they do for most users."""
-    save_settings({"local_os": None, "base": None, "builder": None, "compression": None})
-
-
-def _make_bases(bed):
+def make_bases(bed, *, libraries):
     path, _, tag = DEVEL.partition(":")
     if not bed.repository(path).head_manifest(tag):
         print("Making the stand-in bases", flush=True)
-        bed.start_cold()
-        make_local_os(bed.engine, Site(load_settings()))
-        push(bed.engine, LOCAL_OS_IMAGE, f"{bed.address}/{PLAIN_OS}")
-        push_cuda(bed.engine, bed.address, libraries=True, compression="gzip")  # as NVIDIA publishes
+        bed.start_cold("docker")
+        make_local_os(engine := Docker(), Site(load_settings()))
+        push(engine, LOCAL_OS_IMAGE, f"{bed.address}/{PLAIN_OS}")
+        push_cuda(engine, bed.address, libraries=libraries, compression="gzip")  # as NVIDIA publishes

@@ -1,4 +1,4 @@
-"""The commands that need no engine, on 500 cells, with start-up included."""
+"""The commands that need no engine, with start-up included."""
 
 import json
 import os
@@ -6,8 +6,15 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from itertools import batched, combinations, cycle, islice, product
+from pathlib import Path
 
+from benchmarks.builds.clock import timed
+from benchmarks.builds.subject import write_design
+from imagebuilder.paths import BUILT_IN
+
+RELEASE = "2600a96"  # 0.1.0
 ROUNDS = 5
 GPUS = ("t4", "a100", "a10", "l40s", "h100", "b200")
 CELLS, CELLS_OF_A_STACK = 500, 20
@@ -39,16 +46,38 @@ def measure(folder, *arguments):
     return json.loads(subprocess.check_output(command, cwd=folder))
 
 
-def commands(bed, figures):
-    folder = bed.folder / "many"
+def commands(bed, _):
+    folder, figures = bed.folder / "many", {}
     write_matrix(folder)
-    figures["lock"], figures["lock memory"] = measure(folder, "lock")
+    measure(folder, "lock")
     for name in ("--help", "list", "check", "render"):
         rounds = []
         for number in range(ROUNDS):
             os.sync()
             flags = ["--all", "--locked", f"--out=out{number}"] if name == "render" else []
             rounds.append(measure(folder, name, *flags))
-        figures[name], figures[f"{name} memory"] = map(statistics.median, zip(*rounds, strict=True))
+        seconds, memory = map(statistics.median, zip(*rounds, strict=True))
+        figures[name] = {"seconds": seconds, "memory": memory}
     assert len(list((folder / "out0").iterdir())) == CELLS
     shutil.rmtree(folder)
+    return figures
+
+
+def lock(bed, suite):
+    """A new stack's cells, by the last release and by this checkout, each with empty caches of its own."""
+    figures, design = {}, suite.designs["to lock"]
+    with tempfile.TemporaryDirectory(dir=bed.folder) as scratch:
+        release = Path(scratch, "checkout")
+        subprocess.run(["git", "archive", f"--output={release}.tar", RELEASE], cwd=BUILT_IN, check=True)
+        shutil.unpack_archive(f"{release}.tar", release)
+        for name, checkout in (("release", release), ("ours", BUILT_IN)):
+            folder = write_design(Path(scratch, name), design).parent
+            variables = {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": str(folder / "cache")}
+            subprocess.run([sys.executable, "-m", "compileall", "-q", checkout / "imagebuilder"], check=True)
+            with timed(bed.folder) as figures[name]:
+                bed.imagebuilder(f"lock {name}", "lock", cwd=folder, env=os.environ | variables)
+            assert len(list(folder.glob("locks/*"))) == len(design)
+    return figures
+
+
+WITHOUT_ENGINE = {"commands": commands, "lock": lock}
