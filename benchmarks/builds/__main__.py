@@ -32,9 +32,10 @@ class Run:
 
     def __init__(self, folder, suite, *, resume):
         self.path, self.suite, self.trials = folder / "figures.json", suite, {}
-        if resume and self.path.exists():
-            self.saved = json.loads(self.path.read_bytes())
-        else:
+        self.saved = json.loads(self.path.read_bytes()) if self.path.exists() else None
+        if not (resume and self.saved):
+            if self.saved:
+                self.path.rename(folder / f"figures-{self.saved['id']}.json")
             shutil.rmtree(folder / "subjects", ignore_errors=True)
             self.saved = {"id": secrets.token_hex(4), "cores": os.cpu_count(), "commits": {}, "figures": {}}
             self.save()
