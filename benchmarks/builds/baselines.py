@@ -52,7 +52,7 @@ def conventional(base, cell, online):
 
 
 def tuned(base, cell, online):
-    text = Path(__file__).with_name("tuned.Dockerfile.j2").read_text()
+    text = Path(__file__).with_name("tuned.Dockerfile").read_text()
     return jinja2.Template(text, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
         base=base,
         online=online,

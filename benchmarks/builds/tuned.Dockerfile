@@ -1,5 +1,6 @@
 # What an expert writes by hand on the devel base: stages that run side by side, uv, cache mounts, ccache,
 # and what changes most often last. It is exported with zstd, and its cache to a registry with all stages.
+{# The benchmark fills this in with Jinja. #}
 {% set apt_install %}
 --mount=type=cache,target=/var/cache/apt --mount=type=cache,target=/var/lib/apt \
     rm -f /etc/apt/apt.conf.d/docker-clean && apt-get update && DEBIAN_FRONTEND=noninteractive \
