@@ -17,8 +17,10 @@ from imagebuilder.spec.platforms import IMAGE_PLATFORM
 from imagebuilder.temporary import scratch_folder
 
 START_FILES = {"sif": apptainer_files, "sqsh": enroot_files}
-# gzip is the one compression that every cluster's kernel can mount.
-SQUASH = ("-quiet", "-no-progress", "-all-root", "-no-xattrs", "-comp", "gzip", "-Xcompression-level", "2")
+# A kernel may mount a .sif, and only gzip is in all of them. enroot unpacks a .sqsh with unsquashfs.
+USUAL_COMPRESSION = {"sif": "gzip", "sqsh": "zstd"}
+# With more memory sqfstar is no quicker, and it would take a quarter of the machine's.
+SQUASH = ("-quiet", "-no-progress", "-all-root", "-no-xattrs", "-mem", "512M", "-Xcompression-level", "1")
 NEVER_RUN = ("--network=none", "--entrypoint=true")
 ENGINES_OWN_FILES = (".dockerenv", "run/.containerenv")
 # A partition that is the primary system, in SquashFS.
@@ -34,6 +36,7 @@ def export_image(
     say: Callable[[str], None],
     *,
     force: bool,
+    compression: str | None = None,
 ) -> None:
     require_new_file(out, force=force)
     image = pull_if_missing(engine, reference)
@@ -45,7 +48,7 @@ def export_image(
         say(f"Compressing {reference}")
         with engine.container(image.id, [], NEVER_RUN, start=False) as container:
             _run(engine.program, "cp", "-", f"{container}:/", input=as_tar(files))
-            _squash(engine, container, sqfstar, result)
+            _squash(engine, container, [sqfstar, "-comp", compression or USUAL_COMPRESSION[kind]], result)
         if apptainer:
             architecture = f"--partarch={IMAGE_PLATFORM.sif_architecture}"
             root, result = result, folder / "image.sif"
@@ -54,11 +57,11 @@ def export_image(
         result.replace(out)
 
 
-def _squash(engine: Engine, container: str, sqfstar: Path, result: Path) -> None:
+def _squash(engine: Engine, container: str, sqfstar: list[str | Path], result: Path) -> None:
     pipe = subprocess.PIPE
     with subprocess.Popen([engine.program, "export", container], stdout=pipe, stderr=pipe) as exporter:
         try:
-            _run(sqfstar, *SQUASH, result, *ENGINES_OWN_FILES, stdin=exporter.stdout)
+            _run(*sqfstar, *SQUASH, result, *ENGINES_OWN_FILES, stdin=exporter.stdout)
         except BaseException:
             exporter.kill()
             raise

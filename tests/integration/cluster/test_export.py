@@ -1,13 +1,25 @@
 """Exported files, under real Apptainer as an ordinary user."""
 
 import json
+import subprocess
 
 import pytest
 
+from imagebuilder.cluster.export import export_image
+from imagebuilder.site.mirrors import Site
+from imagebuilder.site.network import conda_program
+from imagebuilder.site.settings import load_settings
+from tests.integration.engines import build_plainly
 from tests.product import built, imagebuilder, statuses, write_stack
 
 pytestmark = [pytest.mark.full, pytest.mark.docker]
 AWKWARD = """ a "b" $HOME ${HOME} $(id) \\ 'c' `d` # e\\"""
+
+ODD_FILES = (
+    "mkdir -m 1770 /odd && cd /odd && head -c 300000 /dev/urandom >random && cp random twin && ln random hard"
+    " && ln -s ../nowhere soft && truncate -s 5M sparse && touch empty && chmod 4711 twin && mkfifo pipe"
+)
+DESCRIBE = "find odd usr/bin -printf '%p %M %n %l\\n' -type f -exec sha256sum {} + | LC_ALL=C sort"
 
 
 @pytest.fixture
@@ -52,3 +64,18 @@ def test_a_sqsh_holds_what_enroot_reads(cluster, image):
 def test_the_smoke_tests_pass_in_the_sif_as_in_the_engine(cluster, small_sif, small_image):
     expected = statuses(json.loads(imagebuilder("test", small_image, "--json").stdout))
     assert smoke_tests(cluster, small_sif) | {"labels": "passed"} == expected
+
+
+@pytest.mark.parametrize(("asked", "used"), [(None, "zstd"), ("gzip", "gzip")])
+def test_a_sqsh_has_the_images_files_modes_and_links(engine, os_image, tmp_path, asked, used):
+    site, sqsh = Site(load_settings()), tmp_path / "image.sqsh"
+    with engine.temporary_tag() as name:
+        build_plainly(engine, name, f"FROM {os_image}\nRUN {ODD_FILES}")
+        expected = engine.output("run", "--rm", "--network=none", name, "sh", "-c", DESCRIBE)
+        export_image(engine, site, name, "sqsh", sqsh, print, force=False, compression=asked)
+    unsquashfs = conda_program("squashfs-tools", site, ">=4.6").with_name("unsquashfs")
+    assert f"Compression {used}" in subprocess.check_output([unsquashfs, "-stat", sqsh], text=True)
+    listing = subprocess.check_output([unsquashfs, "-lln", sqsh], text=True)
+    assert {line.split()[1] for line in listing.splitlines()} == {"0/0"}
+    subprocess.run([unsquashfs, "-quiet", "-dest", tmp_path / "root", sqsh, "odd", "usr/bin"], check=True)
+    assert subprocess.getoutput(f"cd {tmp_path}/root && {DESCRIBE}").strip() == expected
