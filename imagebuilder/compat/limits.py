@@ -1,7 +1,7 @@
 """The limits in tables/limits.toml, on a cell's versions, and in tables/hidden_limits.toml, on a lock's."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -34,11 +34,12 @@ def limits() -> Mapping[str, list[Limit]]:
     return {kind: [Limit(**entry) for entry in entries] for kind, entries in table.items()}
 
 
+@cache
 def applying(
     kind: Literal["conflict", "doubt", "omission", "pin", "preference", "tolerance"],
     versions: Combination,
     os: str | None = None,
-) -> Iterator[Limit]:
+) -> tuple[Limit, ...]:
     values = {
         "cuda": versions.cuda,
         "torch": versions.torch,
@@ -48,12 +49,11 @@ def applying(
         "oldest_gpu": versions.gpus[0] if versions.gpus else None,
         "newest_gpu": versions.gpus[-1] if versions.gpus else None,
     }
-    for limit in limits()[kind]:
-        for name, bounds in limit.when.items():
-            if not ((value := values[name]) and in_range(value, bounds)):
-                break
-        else:
-            yield limit._replace(why=limit.why.format_map(values))
+    return tuple(
+        limit._replace(why=limit.why.format_map(values))
+        for limit in limits()[kind]
+        if all((value := values[name]) and in_range(value, bounds) for name, bounds in limit.when.items())
+    )
 
 
 class Clash(NamedTuple):

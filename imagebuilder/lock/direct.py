@@ -10,22 +10,22 @@ from imagebuilder.compat.checked import CheckedCell
 from imagebuilder.compat.extensions import COMPILE_WITH_TORCH, recipe_for, recipes
 from imagebuilder.compat.prebuilt import BuiltFor, built_for
 from imagebuilder.errors import Refused
-from imagebuilder.lock.archives import OP_NAME
-from imagebuilder.lock.conda import CondaSolver
-from imagebuilder.lock.conflict import Conflict
 from imagebuilder.lock.fingerprints import address_key
-from imagebuilder.lock.gathering import Gathered, Gatherer, pins_by_address
 from imagebuilder.lock.lockfile import Lock, Pin, Project, Request
 from imagebuilder.lock.request import request_for
-from imagebuilder.lock.resolve import resolve_lock
 from imagebuilder.lock.shared import sharing
 from imagebuilder.lock.source_cache import FOLDER, file_for_builds, pack
-from imagebuilder.lock.sourcing import STAND_IN, for_resolver, gathered_for, stand_in, target_of
 from imagebuilder.lock.store import why_stale
-from imagebuilder.lock.wheels import resolver_for
 from imagebuilder.site.mirrors import Site
-from imagebuilder.site.network import site_network
 from imagebuilder.spec.packages import pip_name_of
+lazy from imagebuilder.lock.archives import OP_NAME
+lazy from imagebuilder.lock.conda import CondaSolver
+lazy from imagebuilder.lock.conflict import Conflict
+lazy from imagebuilder.lock.gathering import Gathered, Gatherer, pins_by_address
+lazy from imagebuilder.lock.resolve import resolve_lock
+lazy from imagebuilder.lock.sourcing import STAND_IN, for_resolver, gathered_for, stand_in, target_of
+lazy from imagebuilder.lock.wheels import resolver_for
+lazy from imagebuilder.site.network import site_network
 
 _one_at_a_time = threading.Lock()  # builds run side by side, and the site's variables are the process's
 

@@ -20,13 +20,14 @@ def with_own_needs(request: Request, cell: CheckedCell) -> Request:
     own = [f"{name}=={version}" for name in ("torch", "deepspeed") if (version := getattr(v, name))]
     torchvision = (f"torchvision=={derived.torchvision}",) if derived.torchvision else ()
     tied = () if derived.torch_source == PYPI.alias else TORCH_FAMILY
+    built = plan_ops(cell).built
     return replace(
         with_fixed(request, ["pip", *own]),
         cuda=minor_release(v.release) if derived.slim_toolkit else "",
         cudnn="" if v.torch else v.cudnn or "",
         constraints=request.constraints + torchvision,
         sources=dict.fromkeys(tied, derived.torch_source) | request.sources,
-        ops=tuple(op for op in ("evoformer_attn", "gds") if op in plan_ops(cell).built),
+        ops=tuple(op for op in ("evoformer_attn", "gds") if op in built),
     )
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
+from os.path import getsize
 from pathlib import Path
 
 from imagebuilder.errors import BadInput
@@ -28,7 +29,7 @@ def package_contents(folder: Path, matrix: Path | None = None) -> Contents:
     contents = folder_contents(
         folder, [*LEFTOVERS, *_environments(folder), *own], frozenset(_ignored_by_git(folder))
     )
-    sizes = {name: Path(e.source).stat().st_size for name, e in contents.entries.items() if e.kind == "file"}
+    sizes = {name: getsize(e.source) for name, e in contents.entries.items() if e.kind == "file"}  # noqa: PTH202
     if sum(sizes.values()) > MOST_BYTES:
         raise BadInput(
             f"The package {shown(folder)} holds more than the limit of {MOST_BYTES / 1e9:g} GB; "

@@ -1,6 +1,7 @@
 """How a stack may name apt, conda and pip packages. Each function returns the text to use downstream."""
 
 import re
+from functools import lru_cache
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -74,6 +75,7 @@ def name_of(package: str) -> str:
     return re.split(r"[ <>=!~]", package, maxsplit=1)[0]
 
 
+@lru_cache(4096)
 def pip_name_of(requirement: str) -> str:
     return canonicalize_name(re.split(r"[\[;]", name_of(requirement), maxsplit=1)[0])
 

@@ -7,6 +7,7 @@ A top-level key with no value counts as absent, and one starting with `x-` only 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
@@ -38,7 +39,11 @@ class Document[Model: BaseModel]:
 
     def where(self, *keys: str | int) -> str:
         """The file and line of the value under these keys and list positions."""
-        return f"{shown(self.path)}:{_line(self.tree, keys)}"
+        return f"{self._name}:{_line(self.tree, keys)}"
+
+    @cached_property
+    def _name(self) -> str:
+        return shown(self.path)
 
 
 def read_model[Model: BaseModel](path: Path, model: type[Model]) -> Model:
