@@ -10,6 +10,7 @@ import requests
 from packaging.version import Version
 
 from imagebuilder.errors import Failure, Refused
+from imagebuilder.lock import uv
 from imagebuilder.lock.conda import CondaSolver
 from imagebuilder.lock.fitting import Fitting
 from imagebuilder.lock.held import HeldBack
@@ -51,6 +52,7 @@ def resolve_lock(
     pins = keep.wheels + keep.build
     staying = [pin for pin in pins if not upgrade_to or (only and pin.name not in only)]
     with site_network(site), sharing(), ThreadPoolExecutor(1) as beside:
+        beside.submit(uv.builder, request.python)  # while conda-forge's index loads
         plain = resolver_for(request, site)
         keeper = resolver = replace(plain, keep=pins)
         if upgrade_to:

@@ -48,7 +48,7 @@ def compile_project(
     kept = [{"name": pin.name, "version": pin.version} for pin in preferred]
     command = [find_uv_bin(), "pip", "compile", "pyproject.toml", "-q", "-o=pylock.toml", *flags]
     command += [
-        f"--python={_builder(python)}",
+        f"--python={builder(python)}",
         f"--python-version={python}",
         f"--python-platform={UV_PLATFORM}",
     ]
@@ -80,7 +80,7 @@ def failure(said: str, site: Site) -> NotReady | Refused:
 
 
 @cache
-def _builder(python: str) -> str:
+def builder(python: str) -> str:
     """The interpreter that runs setup.py. With pyenv, the search takes longer than resolving."""
     # Without --system, uv would start the .venv/bin/python of whatever repository is being locked.
     command = [find_uv_bin(), "python", "find", "--no-config", "--no-project", "--system", python]
