@@ -25,7 +25,7 @@ test-podman: machine  ## the same integration tests with Podman as the engine
 test-full: machine  ## full-size builds on every kind of base, and the slower fault tests
 	$(BIN)/pytest -m full --durations=10
 
-bench: machine  ## the comparison in docs/performance.md; as root, on an idle machine, for one to two hours
+bench: machine  ## the comparison in docs/performance.md; as root, on an idle machine, for many hours; FLAGS=--help
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,bench]'
 	$(BIN)/python -m benchmarks.builds $(FLAGS)
 

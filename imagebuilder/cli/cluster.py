@@ -33,15 +33,18 @@ MOST_NODES = 2048
     help="sif for Apptainer, sqsh for enroot and Pyxis.",
 )
 @click.option("--out", type=FILE, help="Default: the image's name and tag, here.")
+@click.option(
+    "--compression", type=click.Choice(["zstd", "gzip"]), help="Default: gzip for a sif, zstd for a sqsh."
+)
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @engine_option
-def export_command(image: str, kind: str, out: Path | None, force: bool, engine_name: str | None) -> None:
+def export_command(image: str, kind: str, out: Path | None, engine_name: str | None, **options: Any) -> None:
     """Write IMAGE as the file that Apptainer or enroot runs, and print its path.
 
     Example: imagebuilder export IMAGE --format sif --out llm-train.sif
     """
     settings, out = load_settings({"engine": engine_name}), out or default_file(image, kind)
-    export_image(open_engine(settings), Site(settings), image, kind, out, say, force=force)
+    export_image(open_engine(settings), Site(settings), image, kind, out, say, **options)
     click.echo(out)
 
 

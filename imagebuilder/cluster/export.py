@@ -36,7 +36,7 @@ def export_image(
     say: Callable[[str], None],
     *,
     force: bool,
-    compression: str | None = None,
+    compression: str | None,
 ) -> None:
     require_new_file(out, force=force)
     image = pull_if_missing(engine, reference)

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from imagebuilder.cluster.export import export_image
 from imagebuilder.site.mirrors import Site
 from imagebuilder.site.network import conda_program
 from imagebuilder.site.settings import load_settings
@@ -66,13 +65,14 @@ def test_the_smoke_tests_pass_in_the_sif_as_in_the_engine(cluster, small_sif, sm
     assert smoke_tests(cluster, small_sif) | {"labels": "passed"} == expected
 
 
-@pytest.mark.parametrize(("asked", "used"), [(None, "zstd"), ("gzip", "gzip")])
-def test_a_sqsh_has_the_images_files_modes_and_links(engine, os_image, tmp_path, asked, used):
+@pytest.mark.parametrize(("flags", "used"), [([], "zstd"), (["--compression=gzip"], "gzip")])
+def test_a_sqsh_has_the_images_files_modes_and_links(engine, os_image, tmp_path, flags, used):
     site, sqsh = Site(load_settings()), tmp_path / "image.sqsh"
     with engine.temporary_tag() as name:
         build_plainly(engine, name, f"FROM {os_image}\nRUN {ODD_FILES}")
         expected = engine.output("run", "--rm", "--network=none", name, "sh", "-c", DESCRIBE)
-        export_image(engine, site, name, "sqsh", sqsh, print, force=False, compression=asked)
+        done = imagebuilder("export", name, "--format=sqsh", f"--out={sqsh}", *flags)
+    assert done.returncode == 0, done.stderr
     unsquashfs = conda_program("squashfs-tools", site, ">=4.6").with_name("unsquashfs")
     assert f"Compression {used}" in subprocess.check_output([unsquashfs, "-stat", sqsh], text=True)
     listing = subprocess.check_output([unsquashfs, "-lln", sqsh], text=True)
