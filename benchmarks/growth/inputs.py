@@ -12,6 +12,7 @@ from unittest import mock
 from uv import find_uv_bin
 
 from benchmarks.builds.commands import write_matrix
+from benchmarks.builds.subject import APP
 from imagebuilder.registry.repository import Repository
 from imagebuilder.release.inventory import Inventory, Package
 from imagebuilder.release.notes import now
@@ -21,15 +22,6 @@ from tests import made_up
 from tests.integration.registries import serve_registry
 from tests.stand_ins.index import index, wheel
 
-PROJECT = """[build-system]
-requires = ["setuptools"]
-build-backend = "setuptools.build_meta"
-[project]
-name = "app"
-version = "1"
-requires-python = ">=3.12"
-dependencies = {}
-"""
 SBOM = """import sys
 from imagebuilder.release import inventory, sbom
 sbom.sbom_text(inventory.parse_inventory(open("inventory").read()), "127.0.0.1:1/ml@sha256:0")"""
@@ -71,7 +63,9 @@ def requirements(folder, size):
 def uv_lock(folder, size):
     with _packages(size, wheels_each=20) as (url, names):
         _stack(folder, requirements=["../uv.lock"])
-        (folder / "in/pyproject.toml").write_text(PROJECT.format(json.dumps(names)))
+        (folder / "in/pyproject.toml").write_text(
+            f'{APP}requires-python = ">=3.12"\ndependencies = {names}\n'
+        )
         lock = [find_uv_bin(), "lock", "--quiet", "--no-cache", f"--python={sys.executable}"]
         subprocess.run([*lock, f"--default-index={url}"], cwd=folder / "in", check=True)
         _lock(folder / "in")
@@ -82,7 +76,7 @@ def uv_lock(folder, size):
 def local_package(folder, size):
     with _packages(0):
         _stack(folder, pip=[".."])
-        (folder / "in/pyproject.toml").write_text(PROJECT.format([]))
+        (folder / "in/pyproject.toml").write_text(APP)
         _write_code(folder / "in/app", size)
         _lock(folder / "in")
     yield offline(1, 4)
