@@ -69,7 +69,8 @@ def render_cells(
 
 @contextmanager
 def _workers() -> Iterator[ProcessPoolExecutor]:
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, MOST_PROCESSES), initializer=_end_with_parent) as pool:
+    forking = multiprocessing.get_context("fork")  # a new Python would spend half a second on imports
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, MOST_PROCESSES), forking, _end_with_parent) as pool:
         try:
             yield pool
         except BrokenExecutor:
