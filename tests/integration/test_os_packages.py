@@ -96,15 +96,33 @@ def test_an_https_mirror_serves_a_base_that_trusts_no_ca(engine, os_image, https
         assert engine.output("run", "--rm", name, "dpkg-query", "--show", "wanted").split() == ["wanted", "1"]
 
 
-def test_every_pending_security_fix_is_installed_and_no_other_update(engine, os_image, archive):
+@pytest.fixture
+def offline_shell(os_image, archive):
     mounts = [f"--volume={archive}:/archive:ro", f"--volume={BUILT_IN}/dockerfiles/build/site:/site:ro"]
+    return ("run", "--rm", "--network=none", *mounts, os_image, "bash", "-ec")
+
+
+def test_every_pending_security_fix_is_installed_and_no_other_update(engine, offline_shell):
     versions = engine.output(
-        *("run", "--rm", "--network=none", *mounts, os_image, "bash", "-ec"),
+        *offline_shell,
         f"{use_archive('file:/archive')};"
         f"{INSTALL} superseded=1 fixed=1 no-fix=1 held=1 chosen=1 >&2; apt-mark hold held >&2;"
         f"{INSTALL} --secure wanted chosen=1 >&2; dpkg-query --show {' '.join(POCKETS['noble'])}",
     )
     assert dict(map(str.split, versions.splitlines())) == POCKETS["noble"] | {"superseded": "3", "fixed": "2"}
+
+
+@pytest.mark.parametrize(("suite", "status"), [("noble-security", 1), ("vendors", 0)])
+def test_of_all_archives_that_do_not_answer_only_the_security_one_is_fatal(
+    engine, offline_shell, suite, status
+):
+    done = engine.call(
+        *offline_shell,
+        f"{use_archive('file:/archive')};"
+        f"echo 'deb http://127.0.0.1:1/ubuntu {suite} main' >>/etc/apt/sources.list;"
+        f"echo 'Acquire::Retries 0;' >/etc/apt/apt.conf; {INSTALL} --secure wanted",
+    )
+    assert (done.returncode, "lack security updates" in done.stderr) == (status, bool(status)), done.stderr
 
 
 @pytest.mark.full
