@@ -48,17 +48,24 @@ def link_first(engine: Engine, build: Build, stage: str, on_step: Callable[[Step
 
     BuildKit holds on to those until a build ends, by when the image is a third copy of their files.
     """
-    _run(engine, build, [f"--target={stage}", "--output=type=cacheonly"], on_step)
+    run_stage(engine, build, stage, on_step)
     engine.prune_linked_stages()
 
 
+def run_stage(engine: Engine, build: Build, stage: str, on_step: Callable[[Step], None]) -> None:
+    """Its result stays in the build cache alone."""
+    _run(engine, build, [f"--target={stage}", "--output=type=cacheonly"], on_step)
+
+
 @contextmanager
-def exporting_ahead(engine: Engine, build: Build, stage: str, compression: str) -> Iterator[None]:
+def exporting_ahead(
+    engine: Engine, build: Build, stage: str, compression: str
+) -> Iterator[subprocess.Popen[str]]:
     """Compresses and unpacks a stage in the background. Whatever fails there fails again in the build."""
     with engine.temporary_tag() as name:
         output = [f"--target={stage}", *engine.image_output(build, name, compression)]
-        with _client(engine, build, output, subprocess.DEVNULL):
-            yield
+        with _client(engine, build, output, subprocess.DEVNULL) as client:
+            yield client
 
 
 def export_stage(
