@@ -29,7 +29,7 @@ NEEDS_EVERYTHING = re.compile(
 # DeepSpeed's code is compared with a plain build's. An extension's is unknown, so it gets more care.
 # In these releases, what it goes without adds no overload or specialisation, and only these macros.
 # scripts/compare_torch_headers.py shows that.
-COMPARED_TORCHES = ("2.14",)
+COMPARED_TORCHES = ("2.14", "2.16")
 MACROS_THAT_DIFFER = (
     r"_?TORCH_(?!VERSION|EXTENSION_NAME)|C10_|AT_PER_OPERATOR|FORALL_|FORWARD_|SOFT_|STRONG_|ROLLBEAR_|"
     r"(IS_)?PYBIND|PYTHONCAPI_|THP|_?CATCH_|(END_)?HANDLE_TH_"
