@@ -2,8 +2,9 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from subprocess import Popen
 
-from imagebuilder.engine.building import build_image, export_stage, exporting_ahead, link_first
+from imagebuilder.engine.building import build_image, export_stage, exporting_ahead, link_first, run_stage
 from imagebuilder.engine.buildlog import Step
 from imagebuilder.engine.caches import export_options, open_cache
 from imagebuilder.engine.values import Build
@@ -53,18 +54,21 @@ def _run(prepared: PreparedCell, build: Build) -> bool:
     """Returns whether a package was built from source."""
     engine, name, compression = prepared.engine, prepared.rendered.image, prepared.site.settings.compression
     built_from_source, can_export_ahead = False, engine.facts.has_containerd_store and not build.builder
+    ahead: Popen[str] | None = None
 
     def on_step(step: Step) -> None:
-        nonlocal built_from_source, can_export_ahead
+        nonlocal built_from_source, ahead
         show_step(prepared, step)
         if (stage := prepared.rendered.plan.stages.get(step.stage)) and stage.compiles:
             built_from_source |= step.state == "done"
-            if can_export_ahead and COMPILER_FINISHED.match(step.last_line):
-                can_export_ahead = False
-                background.enter_context(exporting_ahead(engine, build, FOUNDATION, compression))
+            if can_export_ahead and not ahead and COMPILER_FINISHED.match(step.last_line):
+                ahead = background.enter_context(exporting_ahead(engine, build, FOUNDATION, compression))
 
     with failure_traced(prepared, build) as traced, ExitStack() as background:
         if prepared.downloads_first:
             link_first(engine, traced, DOWNLOADS, on_step)
+            run_stage(engine, traced, prepared.rendered.plan.image.name, on_step)
+            if ahead:  # or both exports would unpack the same layers
+                ahead.wait()
         build_image(engine, traced, name, compression, on_step)
     return built_from_source
