@@ -48,8 +48,15 @@ def link_first(engine: Engine, build: Build, stage: str, on_step: Callable[[Step
 
     BuildKit holds on to those until a build ends, by when the image is a third copy of their files.
     """
-    run_stage(engine, build, stage, on_step)
-    engine.prune_linked_stages()
+    states = set()
+
+    def noting(step: Step) -> None:
+        states.add(step.state)
+        on_step(step)
+
+    run_stage(engine, build, stage, noting)
+    if "done" in states:  # listing the cache takes seconds
+        engine.prune_linked_stages()
 
 
 def run_stage(engine: Engine, build: Build, stage: str, on_step: Callable[[Step], None]) -> None:

@@ -64,7 +64,7 @@ def test_a_stack_of_your_own_on_the_nvidia_base(engine, vendor, tmp_path):
         pip=["python-dateutil<3"],
         requirements="requirements.txt",
         pip_sources={"ours": "pytorch-cu126", "from-source": "corp"},
-        env={"AWKWARD": AWKWARD},
+        env={"AWKWARD": AWKWARD.replace("$", "$$")},
         files=[{"source": "note.txt", "destination": "/root/a $b/note.txt"}],
         run=["cat /root/*/note.txt >/opt/stepped"],
         checks=[
