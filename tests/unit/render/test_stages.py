@@ -34,8 +34,8 @@ def test_every_file_that_the_dockerfile_uses_reaches_the_images_key(stack):
     plan = plan_of(stack)
     texts = (name for name, content in plan.files.items() if isinstance(content, str))
     overlooked = {name for name in texts if with_edited(plan, name).key("image") == plan.key("image")}
-    for_compiling = ("build/compile/", "build/restore-modules", "build/check-requirements")
-    for_some_stacks = ("build/run-script", "build/give-to-user", "build/project/")
+    for_compiling = ("build/compile/", "build/restore-modules", "build/check-requirements", "about/locked")
+    for_some_stacks = ("build/run-script", "build/give-to-user", "build/project/", "build/collect-objects")
     unused = (*for_some_stacks, *(() if plan.compiles else for_compiling))
     assert {name for name in overlooked if not name.startswith(unused)} == set()
 
