@@ -58,6 +58,12 @@ def test_sources_that_look_alike_are_dealt_out_family_by_family(count):
         assert {sum(each.name.startswith(family) for each in share) for share in shares} == {24 // count}
 
 
+def test_a_recipes_times_outweigh_the_size_of_a_source():
+    kernels = flash_attn("flash-attn")[:2]
+    shares = divide([*kernels, *objects_of([(20, "")] * 9)], 3)
+    assert sorted(map(len, shares)) == [1, 1, 9]
+
+
 @pytest.mark.parametrize("shard", ["0/4", "5/4", "1/0", "2", "1/257", "-1/2", "a/b", "1/2/3", ""])
 def test_a_shard_that_does_not_exist_is_refused(shard):
     result = CliRunner().invoke(main, ["compile", "--stack=llm-train", f"--shard={shard}", "--cache-to=./x"])
