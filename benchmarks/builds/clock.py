@@ -30,6 +30,7 @@ def timed(folder):
         seconds=round(time.monotonic() - started, 2),
         cpu=round(_busy_seconds() - busy, 2),
         disk=max(shutil.disk_usage(folder).used, *used) - used[0],
+        freed=used[0] - min(used),
         load=round(load, 1),
     )
 

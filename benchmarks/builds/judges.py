@@ -22,6 +22,8 @@ def cold(ours, tuned, usual):
 
 
 def disk(ours, tuned):
+    if max(ours["freed"], tuned["freed"]) > 100 * MB:
+        return "void, since another program freed disk meanwhile", False
     return f"{ours['disk'] / GB:.1f} GB (tuned: {tuned['disk'] / GB:.1f} GB)", ours["disk"] <= 17 * GB
 
 

@@ -27,6 +27,12 @@ def test_a_row_is_met_only_if_all_its_targets_are(ours, pulled, met):
     assert verdict(ROWS["apt-slim"], figures)[1] is met
 
 
+@pytest.mark.parametrize(("freed", "met"), [(0, True), (5e9, False)])
+def test_what_others_delete_does_not_pass_for_a_small_peak(freed, met):
+    figures = {"slim cold": {"disk": 9e9, "freed": freed}, "tuned cold": {"disk": 20e9, "freed": 0}}
+    assert verdict(ROWS["disk-slim"], figures)[1] is met
+
+
 def test_of_workers_the_slowest_counts_with_the_final_build():
     figures = {f"full worker {number}/4": seconds(number * 100) for number in range(1, 5)}
     figures |= {"full link 4": seconds(50), "tuned-full cold": seconds(900)}
