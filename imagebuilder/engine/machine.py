@@ -34,11 +34,11 @@ def room_for_layers(engine: Engine, image: str | None = None) -> Room | None:
 
 
 def require_disk(
-    engine: Engine, needed: int, image: str | None = None, *, partly_cached: bool = False
+    engine: Engine, needed: int, image: str | None = None, *, partly_cached: bool = False, at_least: int = 0
 ) -> None:
     room = room_for_layers(engine, image)
     if room and room.free < needed and partly_cached:
-        needed = max(WORKING_BYTES, needed - engine.build_cache_bytes())
+        needed = max(WORKING_BYTES, at_least, needed - engine.build_cache_bytes())
     _require(room, needed)
     if spool := engine.facts.spool:
         _require(_room_in(spool), WORKING_BYTES)

@@ -79,10 +79,16 @@ def _is_current(prepared: PreparedCell, image: Image) -> bool:
 
 
 def _require_room(prepared: PreparedCell) -> None:
-    # The build cache counts as room only if this torch has been built on this base before.
-    begun = Cached.BEGUN.folder / f"{prepared.base.digest[-12:]}-{reuse_group(prepared.cell, prepared.lock)}"
-    needed = disk_needed(prepared.downloads, prepared.site.settings)
-    require_disk(prepared.engine, needed, prepared.base_name, partly_cached=begun.exists())
+    """The build cache counts as room if this torch was built before, but a new base means a new image."""
+    group, downloads = reuse_group(prepared.cell, prepared.lock), prepared.downloads
+    begun = Cached.BEGUN.folder / f"{prepared.base.digest[-12:]}-{group}"
+    require_disk(
+        prepared.engine,
+        disk_needed(downloads, prepared.site.settings),
+        prepared.base_name,
+        partly_cached=any(Cached.BEGUN.folder.glob(f"*-{group}")),
+        at_least=0 if begun.exists() else DISK_PER_BYTE_BUILT_ELSEWHERE * sum(pin.size for pin in downloads),
+    )
     write_atomically(begun, "")
 
 

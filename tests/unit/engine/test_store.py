@@ -115,3 +115,11 @@ def test_an_older_docker_is_not_asked_for_the_slow_history(tmp_path):
     answers = {"image": json.dumps([{"Id": "a", "Size": 400}])}
     engine = docker_at(tmp_path, answers, **CONTAINERD_STORE, ServerVersion="28.5.2")
     assert engine.image_size(engine.image("a")) == 400
+
+
+def test_a_large_build_cache_is_no_room_for_what_a_new_base_unpacks(tmp_path, monkeypatch):
+    engine, vast = docker_at(tmp_path), 10**18
+    monkeypatch.setattr(type(engine), "build_cache_bytes", lambda _: vast)
+    require_disk(engine, vast, partly_cached=True)
+    with pytest.raises(NotReady, match="needs about"):
+        require_disk(engine, vast, partly_cached=True, at_least=vast // 2)
