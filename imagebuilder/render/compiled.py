@@ -30,7 +30,7 @@ VERSION_VARIABLES = (
     *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"),
     *("POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS"),
 )
-SCRIPTS_FOR_DEEPSPEED = ("deepspeed_ops.py",)
+SCRIPTS_FOR_DEEPSPEED = ("deepspeed_ops.py", "lean_headers.py")
 # Locked for the build only because torch imports them, and at the versions that the stack's packages allow.
 FOR_IMPORTING_TORCH = (
     *("cuda-bindings", "cuda-pathfinder", "cuda-toolkit", "filelock", "fsspec"),

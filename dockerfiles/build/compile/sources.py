@@ -3,11 +3,9 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 TORCH_HEADER = "torch/extension.h"
-INCLUDE_OPTION = re.compile(r"(-I|-i(system|quote|dirafter|nclude|macros)|--[a-z-]*include[a-z-]*)[= ]?")
 DIRECTIVE = re.compile(r'^\s*#\s*(?:include\s*[<"]([^>"]+)|define\s+(\w+))', re.MULTILINE)
 
 
@@ -25,13 +23,6 @@ def is_nvcc(command: list[str]) -> bool:
 
 def is_own_include(flag: str) -> bool:
     return flag.startswith("-I") and Path(flag[2:]).resolve().is_relative_to(Path.cwd())
-
-
-def other_includes(command: list[str]) -> Iterator[Path]:
-    """The folders and files that the command offers, and that `directives` does not follow."""
-    for flag, following in pairwise([*command, ""]):
-        if (option := INCLUDE_OPTION.match(flag)) and (flag == "-I" or not is_own_include(flag)):
-            yield Path(flag[option.end() :] or following).resolve()
 
 
 def directives(command: list[str], seen: set[Path]) -> Iterator[tuple[str, str]]:

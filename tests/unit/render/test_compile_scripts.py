@@ -3,7 +3,6 @@
 import importlib
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -98,38 +97,13 @@ def test_gcc_parses_the_headers_that_a_source_names_or_else_all(
         "-o",
         "x.o",
     ]
-    flags = script("lean_headers").LeanHeaders(include, tmp_path, [source], careful=False).flags(source)
+    flags = script("lean_headers").LeanHeaders(include, tmp_path, [source]).flags(source)
     (step,) = script("ninja_build").compile_steps([script("ways").Way.of(command, flags)], 1, tmp_path)
     output = subprocess.check_output(step.script, shell=True, text=True)
     assert set(re.findall(r"add\.h|cat\.h|casters\.h", (tmp_path / "own/x.d").read_text())) == parsed
     assert ("all of torch" in output) is falls_back
     assert script("store").restore("x.o", tmp_path / "again.o")
     assert (tmp_path / "again.o").read_bytes() == (tmp_path / "own/x.o").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("text", "flag", "torch", "suits"),
-    [
-        ("#if TORCH_VERSION_MAJOR > 1", "-Iinclude", "2.14.1+cu130", True),
-        ("", "-O3", "2.99.0", False),
-        ("", "-I/opt/another/include", "2.14.1", False),
-        ("", f"-isystem {sys.prefix}/include", "2.14.1", True),
-        ("", "-isystem include", "2.14.1", False),
-        ("", "-include own.h", "2.14.1", False),
-        ("#include <torch/script.h>", "-O3", "2.14.1", False),
-        ("#include HEADER", "-O3", "2.14.1", False),
-        ("#if 1 && \\\n defined(TORCH_ARG)", "-O3", "2.14.1", False),
-        ("using namespace at::native;", "-O3", "2.14.1", False),
-    ],
-)
-def test_an_extension_gets_lean_headers_only_where_nothing_can_change_in_silence(
-    script, tmp_path, monkeypatch, text, flag, torch, suits
-):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "own.h").write_text(text)
-    (tmp_path / "x.cu").write_text('#include <torch/extension.h>\n#include "own.h"\n')
-    command = ["nvcc", *flag.split(), "-c", "x.cu"]
-    assert script("lean_headers").suits_an_extension(command, torch, Path("/torch")) is suits
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b"\0" + b[1:]])

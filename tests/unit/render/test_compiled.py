@@ -56,7 +56,7 @@ def test_the_key_follows_build_requirements_and_no_other_package(change, changes
         ("build/compile/a_new_one.py", {"deepspeed", "flash-attn"}),
         ("build/fetch/fetch-source", {"deepspeed", "flash-attn"}),
         ("build/finish/link-cuda", {"deepspeed", "flash-attn"}),
-        ("build/compile/lean_headers.py", {"deepspeed", "flash-attn"}),
+        ("build/compile/lean_headers.py", {"deepspeed"}),
         ("build/compile/deepspeed_ops.py", {"deepspeed"}),
         ("build/compile/stray.pyc", set()),
         ("build/finish/finish-image", set()),
