@@ -43,17 +43,42 @@ def build_image(
         _run(engine, build, [*engine.image_output(build, name, compression), *exports], on_step)
 
 
+def link_first(engine: Engine, build: Build, stage: str, on_step: Callable[[Step], None]) -> None:
+    """Makes that stage's linked layers, and frees the stages that they were copied from.
+
+    BuildKit holds on to those until a build ends, by when the image is a third copy of their files.
+    """
+    states = set()
+
+    def noting(step: Step) -> None:
+        states.add(step.state)
+        on_step(step)
+
+    run_stage(engine, build, stage, noting)
+    if "done" in states:  # listing the cache takes seconds
+        engine.prune_linked_stages()
+
+
+def run_stage(engine: Engine, build: Build, stage: str, on_step: Callable[[Step], None]) -> None:
+    """Its result stays in the build cache alone."""
+    _run(engine, build, [f"--target={stage}", "--output=type=cacheonly"], on_step)
+
+
 @contextmanager
-def exporting_ahead(engine: Engine, build: Build, stage: str, compression: str) -> Iterator[None]:
+def exporting_ahead(
+    engine: Engine, build: Build, stage: str, compression: str
+) -> Iterator[subprocess.Popen[str]]:
     """Compresses and unpacks a stage in the background. Whatever fails there fails again in the build."""
     with engine.temporary_tag() as name:
         output = [f"--target={stage}", *engine.image_output(build, name, compression)]
-        with _client(engine, build, output, subprocess.DEVNULL):
-            yield
+        with _client(engine, build, output, subprocess.DEVNULL) as client:
+            yield client
 
 
-def export_stage(engine: Engine, build: Build, stage: str, folder: Path) -> None:
-    run = partial(_run, engine, build, on_step=lambda _: None)
+def export_stage(
+    engine: Engine, build: Build, stage: str, folder: Path, on_step: Callable[[Step], None] = lambda _: None
+) -> None:
+    run = partial(_run, engine, build, on_step=on_step)
     keep_stages_below(engine, build, stage, run)
     run([f"--target={stage}", f"--output=type=local,{_path_field(engine, 'dest', folder)}"])
 

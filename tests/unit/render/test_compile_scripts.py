@@ -65,7 +65,7 @@ def test_modules_share_an_object_only_if_their_flags_cannot_change_it(
 def test_another_source_archive_or_compiler_gives_a_module_another_name(script, tmp_path):
     others = [{}, {"job": DEEPSPEED | {"inputs": "2"}}, {"tools": ["gcc 13"]}]
     modules = [two_modules(script, tmp_path, "", ["-O2"] * 2, **other)[0] for other in others]
-    assert len(set(map(script("modules").stored_name, modules))) == len(others)
+    assert len({module.name for module in modules}) == len(others)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_gcc_parses_the_headers_that_a_source_names_or_else_all(
         "x.o",
     ]
     flags = script("lean_headers").LeanHeaders(include, tmp_path, [source]).flags(source)
-    (step,) = script("ninja_build").compile_steps([command], [flags])
+    (step,) = script("ninja_build").compile_steps([script("ways").Way.of(command, flags)], 1, tmp_path)
     output = subprocess.check_output(step.script, shell=True, text=True)
     assert set(re.findall(r"add\.h|cat\.h|casters\.h", (tmp_path / "own/x.d").read_text())) == parsed
     assert ("all of torch" in output) is falls_back

@@ -34,8 +34,8 @@ def test_every_file_that_the_dockerfile_uses_reaches_the_images_key(stack):
     plan = plan_of(stack)
     texts = (name for name, content in plan.files.items() if isinstance(content, str))
     overlooked = {name for name in texts if with_edited(plan, name).key("image") == plan.key("image")}
-    for_compiling = ("build/compile/", "build/restore-modules", "build/check-requirements")
-    for_some_stacks = ("build/run-script", "build/give-to-user", "build/project/")
+    for_compiling = ("build/compile/", "build/restore-modules", "build/check-requirements", "about/locked")
+    for_some_stacks = ("build/run-script", "build/give-to-user", "build/project/", "build/collect-objects")
     unused = (*for_some_stacks, *(() if plan.compiles else for_compiling))
     assert {name for name in overlooked if not name.startswith(unused)} == set()
 
@@ -51,23 +51,38 @@ def test_every_file_that_the_dockerfile_uses_reaches_the_images_key(stack):
         ("rootfs/etc/ssh/ssh_config", {"foundation"}),
         ("pins/wheels-torch.txt", {"compiler", "built-deepspeed", "foundation"}),
         ("build/fetch/seal-layer", set(KEPT)),
+        ("build/toolbox/pins", set(KEPT)),
     ],
 )
 def test_a_file_changes_just_the_stages_above_it(file, expected):
     assert changed(with_edited(plan_of(), file)) == expected
 
 
+def test_only_the_toolbox_links_a_package_stage_to_the_base_and_only_by_its_files():
+    plan = plan_of()
+
+    def roots(name):
+        """Where its parents end, and those of every stage that it reads but the toolbox."""
+        needed = [each for each in plan.needs(name) if each != "toolbox"]
+        return {plan.stages[name].parent} - plan.stages.keys() | {root for n in needed for root in roots(n)}
+
+    assert {root for stage in plan.stages.values() if stage.packages for root in roots(stage.name)} == {
+        "scratch"
+    }
+
+
 def test_an_instruction_changes_just_the_stages_above_it():
     above_the_os = {"compiler", "built-deepspeed", "foundation"}
-    assert changed(plan_of(apt=("ed",))) == changed(plan_of(week="2027-W01")) == above_the_os
+    assert changed(plan_of(apt=("ed=1",))) == changed(plan_of(week="2027-W01")) == above_the_os
+    assert changed(plan_of(apt=("ed", "git"))) == set()
     assert changed(plan_of(env={"A": "FROM os AS foundation"}, run=("true",))) == set()
 
 
 def test_an_image_takes_the_place_of_a_finished_stage_and_the_rest_stays():
     before = dockerfile(plan_of()).split("\n\n")
     after = dockerfile(plan_of().with_stages(Stage("foundation", "1234", "Finished"))).split("\n\n")
-    assert after[-2] == "# Finished\nFROM 1234 AS foundation"
-    assert after[1:-2] + after[-1:] == before[1:-2] + before[-1:]
+    differing = [new for old, new in zip(before[1:], after[1:], strict=True) if new != old]
+    assert differing == ["# Finished\nFROM 1234 AS foundation"]
 
 
 def test_a_kept_stage_serves_only_the_base_that_it_was_built_on(tmp_path, monkeypatch):

@@ -6,14 +6,18 @@
 # The stages, each after those that it needs:
 #   base            The image to start from
 #   os              OS packages
+#   toolbox         A shell and tools from conda-forge
 #   tools           Installers, of which only uv reaches the image
 #   uv              uv
 #   conda           conda itself
 #   python          Python and the stack's conda packages
 #   installer       The installers, with the image's Python
 #   wheels-small-1  pip 26.3.1
+#   downloads       The layers that need no compiler, to be made first
 #   about           What the image says about itself, and the programs that check it
 #   foundation      What rarely changes; it is exported while compilers run
+#   apt             The stack's OS packages
+#   packages        With the other wheels
 #   image           The image
 ARG BASE_IMAGE=registry.example.com/team/cuda:13.0
 
@@ -31,7 +35,6 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       ca-certificates \
       curl \
       git \
-      htop \
       ibverbs-providers \
       ibverbs-utils \
       iproute2 \
@@ -46,14 +49,24 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       rdma-core \
       tini
 
+# A shell and tools from conda-forge
+FROM base AS toolbox
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id=public-ca \
+    --mount=type=bind,source=build/site,target=/run/site \
+    --mount=type=bind,source=build/fetch,target=/run/fetch \
+    --mount=type=bind,source=build/toolbox,target=/run/toolbox \
+    /run/site/with-site /run/toolbox/make-toolbox
+
 # Installers, of which only uv reaches the image
 #   _openmp_mutex==4.5 libgcc==16.2.0 libgomp==16.2.0 liblzma==5.8.3 libstdcxx==16.2.0 libzlib==1.3.2
 #   micromamba==2.9.0 uv==0.12.21 zstd==1.5.7
-FROM base AS tools
-ENV PATH=/opt/build:$PATH
-COPY build/site/ build/fetch/ /opt/build/
-RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id=public-ca \
-    with-site install-apt bzip2 ca-certificates curl jq libarchive-tools
+FROM scratch AS tools
+# The same files on any base, so what follows stays cached.
+COPY --from=toolbox /out /
+ENV PATH=/opt/build:/usr/bin \
+    CURL_CA_BUNDLE=/etc/ssl/certs/ca-certificates.crt \
+    WHEEL_PLATFORM=x86_64-manylinux_2_40
+COPY build/site/with-site build/site/public-sources build/fetch/ /opt/build/
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/tools.txt,target=/pins \
     with-site install-conda /pins /opt/tools
@@ -113,6 +126,13 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/wheels-small-1.txt,target=/pins \
     with-site wheel-layer /pins
 
+# The layers that need no compiler, to be made first
+FROM scratch AS downloads
+COPY --link --from=conda /out /
+COPY --link --from=python /out /
+COPY --link --from=os /out /
+COPY --link --from=wheels-small-1 /out /
+
 # What the image says about itself, and the programs that check it
 FROM scratch AS about
 ADD about/lib.tar.gz /out/opt/imagebuilder/lib/
@@ -141,9 +161,21 @@ RUN --network=none \
     /run/finish/finish-image
 WORKDIR /workspace
 
-# The image
-FROM foundation AS image
+# The stack's OS packages
+FROM foundation AS apt
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
+    --mount=type=bind,source=build/site,target=/run/site \
+    --mount=type=bind,source=build/finish/after-apt,target=/run/after-apt \
+    /run/site/with-site /run/site/install-apt \
+      htop \
+    && /run/after-apt
+
+# With the other wheels
+FROM apt AS packages
 COPY --link --from=wheels-small-1 /out /
+
+# The image
+FROM packages AS image
 ENV HF_HOME="/data/hf" \
     PROMPT="a \"quoted\" \$WORD" \
     PATH="/opt/team:${PATH:-}"
@@ -192,7 +224,7 @@ LABEL org.opencontainers.image.title="cuda-conda" \
       imagebuilder.cpu_baseline="x86-64-v3" \
       imagebuilder.gpus="8.0,9.0,10.0" \
       imagebuilder.format="1" \
-      imagebuilder.layers="conda,python,os,uv,configuration,setup,workspace,wheels-small-1,workdir,user,files,step-1,step-2,ownership,about" \
+      imagebuilder.layers="conda,python,os,uv,configuration,setup,workspace,apt,wheels-small-1,workdir,user,files,step-1,step-2,ownership,about" \
       com.example.team="vision"
 USER trainer
 ENTRYPOINT ["/usr/local/bin/ml-entrypoint"]

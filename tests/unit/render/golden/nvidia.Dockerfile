@@ -6,6 +6,7 @@
 # The stages, each after those that it needs:
 #   base                 The image to start from
 #   os                   OS packages
+#   toolbox              A shell and tools from conda-forge
 #   tools                Installers, of which only uv reaches the image
 #   uv                   uv
 #   conda                conda itself
@@ -39,8 +40,11 @@
 #   built                All that was compiled
 #   modules              The compiled modules, for `--target modules --output DIR`
 #   wheels               The compiled wheels, for `--target wheels --output DIR`
+#   downloads            The layers that need no compiler, to be made first
 #   about                What the image says about itself, and the programs that check it
 #   foundation           What rarely changes; it is exported while compilers run
+#   large-packages       With what was compiled, and the large wheels
+#   packages             With the other wheels
 #   image                The image
 ARG BASE_IMAGE=nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04
 
@@ -71,14 +75,24 @@ RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id
       rdma-core \
       tini
 
+# A shell and tools from conda-forge
+FROM base AS toolbox
+RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id=public-ca \
+    --mount=type=bind,source=build/site,target=/run/site \
+    --mount=type=bind,source=build/fetch,target=/run/fetch \
+    --mount=type=bind,source=build/toolbox,target=/run/toolbox \
+    /run/site/with-site /run/toolbox/make-toolbox
+
 # Installers, of which only uv reaches the image
 #   _openmp_mutex==4.5 libgcc==16.2.0 libgomp==16.2.0 liblzma==5.8.3 libstdcxx==16.2.0 libzlib==1.3.2
 #   micromamba==2.9.0 uv==0.12.21 zstd==1.5.7
-FROM base AS tools
-ENV PATH=/opt/build:$PATH
-COPY build/site/ build/fetch/ /opt/build/
-RUN --mount=type=secret,id=site --mount=type=secret,id=ca --mount=type=secret,id=public-ca \
-    with-site install-apt bzip2 ca-certificates curl jq libarchive-tools
+FROM scratch AS tools
+# The same files on any base, so what follows stays cached.
+COPY --from=toolbox /out /
+ENV PATH=/opt/build:/usr/bin \
+    CURL_CA_BUNDLE=/etc/ssl/certs/ca-certificates.crt \
+    WHEEL_PLATFORM=x86_64-manylinux_2_40
+COPY build/site/with-site build/site/public-sources build/fetch/ /opt/build/
 RUN --mount=type=secret,id=site --mount=type=secret,id=ca \
     --mount=type=bind,source=pins/tools.txt,target=/pins \
     with-site install-conda /pins /opt/tools
@@ -342,15 +356,42 @@ COPY --from=compile-deepspeed /modules /
 FROM scratch AS wheels
 COPY --from=compile-deepspeed /wheel /
 
+# The layers that need no compiler, to be made first
+FROM scratch AS downloads
+COPY --link --from=wheels-cublas /out /
+COPY --link --from=wheels-cudnn /out /
+COPY --link --from=wheels-nccl /out /
+COPY --link --from=wheels-nvidia /out /
+COPY --link --from=wheels-triton /out /
+COPY --link --from=wheels-torch /out /
+COPY --link --from=conda /out /
+COPY --link --from=python /out /
+COPY --link --from=os /out /
+COPY --link --from=wheel-cuda-bindings /out /
+COPY --link --from=wheel-numpy /out /
+COPY --link --from=wheel-pandas /out /
+COPY --link --from=wheel-pillow /out /
+COPY --link --from=wheel-pyarrow /out /
+COPY --link --from=wheel-sympy /out /
+COPY --link --from=wheel-torchvision /out /
+COPY --link --from=wheel-transformers /out /
+COPY --link --from=wheels-small-1 /out /
+COPY --link --from=wheels-small-2 /out /
+COPY --link --from=wheels-small-3 /out /
+COPY --link --from=wheels-small-4 /out /
+
 # What the image says about itself, and the programs that check it
 FROM installer AS about
-ADD about/lib.tar.gz /out/opt/imagebuilder/lib/
-COPY about/image.json about/named-packages.json /out/opt/imagebuilder/
+# Podman's cache does not look at what is mounted.
+COPY --from=built /opt/env/lib/python3.*/site-packages/*.dist-info/METADATA /tmp/
 # A build can add requirements that the source archive's metadata did not declare.
 RUN --network=none \
     --mount=type=bind,from=built,target=/built \
+    --mount=type=bind,source=about/locked.json,target=/run/locked.json \
     --mount=type=bind,source=build/check-requirements,target=/run/check-requirements \
-    /run/check-requirements /out/opt/imagebuilder/image.json /built
+    /run/check-requirements /run/locked.json /built
+ADD about/lib.tar.gz /out/opt/imagebuilder/lib/
+COPY about/image.json about/named-packages.json /out/opt/imagebuilder/
 
 # What rarely changes; it is exported while compilers run
 FROM base AS foundation
@@ -381,8 +422,8 @@ RUN --network=none \
     /run/finish/finish-image
 WORKDIR /workspace
 
-# The image
-FROM foundation AS image
+# With what was compiled, and the large wheels
+FROM foundation AS large-packages
 COPY --link --from=built-deepspeed /out /
 COPY --link --from=wheel-cuda-bindings /out /
 COPY --link --from=wheel-numpy /out /
@@ -392,10 +433,16 @@ COPY --link --from=wheel-pyarrow /out /
 COPY --link --from=wheel-sympy /out /
 COPY --link --from=wheel-torchvision /out /
 COPY --link --from=wheel-transformers /out /
+
+# With the other wheels
+FROM large-packages AS packages
 COPY --link --from=wheels-small-1 /out /
 COPY --link --from=wheels-small-2 /out /
 COPY --link --from=wheels-small-3 /out /
 COPY --link --from=wheels-small-4 /out /
+
+# The image
+FROM packages AS image
 COPY --link --from=about /out /
 LABEL org.opencontainers.image.title="llm-train" \
       org.opencontainers.image.description="PyTorch, Hugging Face and DeepSpeed with its training ops prebuilt" \
