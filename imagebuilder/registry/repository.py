@@ -1,5 +1,6 @@
 """One repository of a registry, by the OCI distribution spec. Threads may share it."""
 
+import time
 from contextlib import suppress
 from functools import cached_property
 from urllib.parse import urlencode, urljoin
@@ -14,6 +15,7 @@ from imagebuilder.registry.refusals import NotFound, StillTagged, error_codes, r
 from imagebuilder.registry.transport import Network, Transport, scheme_of
 
 ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
+PAUSES_FOR_A_BLOB = (0.1, 0.5, 2)
 PAGE = 1000  # of tags; the most that ECR allows
 
 
@@ -110,6 +112,12 @@ class Repository:
         target = tag or manifest.digest
         headers = {"Content-Type": manifest.media_type}
         response = self._send("PUT", self._manifest_url(target), headers, manifest.data)
+        # Distribution loses sight of a blob for a moment while another writer uploads the same one.
+        for pause in PAUSES_FOR_A_BLOB:
+            if "MANIFEST_BLOB_UNKNOWN" not in error_codes(response):
+                break
+            time.sleep(pause)
+            response = self._send("PUT", self._manifest_url(target), headers, manifest.data)
         # Where tags are immutable, a repeated request is refused although the tag is right.
         if response.status_code not in (400, 403, 409, 412) or self.head_manifest(target) != manifest.digest:
             self._require(response, f"write {self.reference.at(target)}")

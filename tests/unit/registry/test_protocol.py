@@ -179,6 +179,12 @@ def test_an_immutable_tag_may_be_written_again_and_not_moved(at):
         at(server).put_manifest(MANIFEST, "nightly")
 
 
+def test_a_manifest_waits_for_a_blob_that_another_writer_is_uploading_too(at):
+    with in_turn(error(400, "MANIFEST_BLOB_UNKNOWN", "blob unknown"), (201, {}, b"")) as server:
+        assert at(server).put_manifest(MANIFEST, "cache") == MANIFEST.digest
+    assert [asked.method for asked in server.asked] == ["PUT", "PUT"]
+
+
 def test_a_deletion_that_is_ignored_is_not_a_success(at):
     with (
         in_turn((404, {}, b""), (200, {"Docker-Content-Digest": MANIFEST.digest}, b"")) as server,
