@@ -108,6 +108,7 @@ def test_a_stack_of_your_own_on_the_nvidia_base(engine, vendor, tmp_path):
     engine.output("rmi", result["image"])
 
 
+@pytest.mark.full
 def test_a_failing_step_shows_its_own_lines_and_the_log(vendor, tmp_path):
     write_stack(tmp_path, run=["echo 'error: the real cause'; seq 500; exit 7"])
     done = imagebuilder("build", "--stack=mine", f"--registry-mirror={vendor}", cwd=tmp_path)
@@ -134,6 +135,7 @@ def test_lock_keeps_pins_and_locked_refuses_a_stale_one(tmp_path):
     assert '"cowsay 5.0 ' not in lock("--upgrade")[1]
 
 
+@pytest.mark.full
 def test_a_conflict_with_one_cells_pin_is_explained_and_stops_no_other_cell(tmp_path):
     cells = [{"cuda": "12.4.1", "torch": torch, "os": "ubuntu22.04"} for torch in ("2.5.1", "2.6.0")]
     (tmp_path / "matrix.yaml").write_text(json.dumps({"stacks": {"mine": cells}}))
