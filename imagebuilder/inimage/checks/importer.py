@@ -23,6 +23,7 @@ NO_DEVICE = re.compile(
     r"|(?:needs?|requires?) an? (?:NVIDIA |CUDA )?GPU|CUDA is not available|only works on NVIDIA",
     re.IGNORECASE,
 )
+LIBRARY_OF_TORCH = re.compile(r"lib(c10|torch)\w*\.so: cannot open")
 
 
 def missed_device(error: BaseException | None) -> str:
@@ -48,6 +49,17 @@ def _was_raised_on_purpose(error: BaseException) -> bool:
     return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
+def _import(module: str) -> None:
+    """A bare extension finds torch's libraries only once torch is loaded, which its users know to do."""
+    try:
+        import_module(module)
+    except ImportError as error:
+        if not LIBRARY_OF_TORCH.match(str(error)):
+            raise
+        import_module("torch")
+        import_module(module)
+
+
 def main() -> None:
     report, modules = Path(sys.argv[1]), sys.argv[2:]
     del sys.argv[1:]  # some packages read it
@@ -56,7 +68,7 @@ def main() -> None:
         report.write_text(json.dumps({"done": done}))
         print(f"importing {module}", flush=True)  # the last words, if it hangs
         try:
-            import_module(module)
+            _import(module)
         except Exception as error:
             outcome = {"done": done, "error": describe(error), "missed": missed_device(error)}
             report.write_text(json.dumps(outcome))

@@ -61,6 +61,13 @@ def test_modules_come_from_the_files(monkeypatch, name, files, modules):
     assert modules_of(name, [f"/site/{file}" for file in files.split()]) == modules.split()
 
 
+def test_a_bare_extension_is_imported_after_torch(package, check):
+    needs_torch = "import sys\nif 'torch' not in sys.modules: raise ImportError('libc10.so: cannot open it')"
+    package("torch", {"torch.py": ""})
+    package("kernels", {"kernels.py": needs_torch})
+    assert check("kernels") == "imported kernels"
+
+
 def test_each_broken_package_is_named_and_the_others_are_not(package, check):
     package("sound", {"sound.py": "import sys; sys.spoilt = True"})
     package("clashes", {"clashes.py": "import sys; assert not hasattr(sys, 'spoilt')"})
