@@ -3,9 +3,10 @@
 import os
 from typing import Any
 
-from imagebuilder.inimage.checks.outcome import Failed
+from imagebuilder.inimage.checks.outcome import Failed, Skipped
 from imagebuilder.inimage.checks.trainer import tiny_llama
 from imagebuilder.inimage.manifest import Manifest
+from imagebuilder.inimage.packages import numbers
 
 WORDS = ("<pad>", "<end>", "say", "yes", "no", "maybe")
 PROMPT = "say"
@@ -24,6 +25,7 @@ SETTINGS = {
 
 
 def dpo_learns_a_preference(manifest: Manifest) -> str:
+    _require_own_trainers(manifest)
     _stay_offline()
     from datasets import Dataset
     from trl import DPOConfig, DPOTrainer
@@ -41,6 +43,7 @@ def dpo_learns_a_preference(manifest: Manifest) -> str:
 
 def grpo_learns_from_rewards(manifest: Manifest) -> str:
     """GRPOTrainer also imports what it needs of vLLM, so a release that TRL cannot drive fails here."""
+    _require_own_trainers(manifest)
     _stay_offline()
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
@@ -57,6 +60,16 @@ def grpo_learns_from_rewards(manifest: Manifest) -> str:
         processing_class=_tokenizer(),
     )
     return _train("GRPO", trainer)
+
+
+def _require_own_trainers(manifest: Manifest) -> None:
+    """Projects that allow this pair replace the constructors. An older transformers would break ZeRO."""
+    trl, transformers = (manifest.wheels.get(name, "") for name in ("trl", "transformers"))
+    if numbers(trl) < (0, 27, 2) and numbers(transformers) >= (5, 1):
+        raise Skipped(
+            f"TRL {trl}'s own trainers do not start under transformers {transformers}. "
+            "If your code does not replace their constructors, ask for trl>=0.27.2 or transformers<5.1"
+        )
 
 
 def _stay_offline() -> None:
